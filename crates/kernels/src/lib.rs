@@ -1,0 +1,39 @@
+//! Vectorised, threaded numerics on slices. Nothing here knows of graphs or of element-type tags.
+//!
+//! Every kernel overwrites its whole output, so callers may hand it recycled memory, and computes
+//! each element in one fixed order, so the number of threads never changes a result. A slice that
+//! does not fit the given shape is the caller's bug, and panics.
+
+mod buffer;
+pub mod conv;
+mod cpu;
+pub mod elementwise;
+pub mod gemm;
+pub mod math;
+pub mod quantize;
+pub mod reduce;
+pub mod resize;
+pub mod strided;
+mod transpose;
+pub mod window;
+
+pub use buffer::{Buffer, Pool};
+pub use cpu::Cpu;
+
+/// The bounds that a fused activation puts on a result.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Clamp {
+    pub low: f32,
+    pub high: f32,
+}
+
+impl Clamp {
+    pub const NONE: Self = Self { low: f32::NEG_INFINITY, high: f32::INFINITY };
+
+    /// Written as comparisons, which keep a NaN and compile to one instruction each.
+    #[inline(always)]
+    pub fn apply(self, x: f32) -> f32 {
+        let x = if x < self.low { self.low } else { x };
+        if x > self.high { self.high } else { x }
+    }
+}

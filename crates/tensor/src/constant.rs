@@ -1,0 +1,340 @@
+//! Constants as recipes over shared bytes.
+//!
+//! Transposing, slicing, scaling and quantizing a weight only changes its recipe. The work is done
+//! once, tile by tile, by whoever finally needs the values, so a model's weights are never all in
+//! memory and each is read from its file only when it is written.
+
+use std::hash::{Hash, Hasher};
+use std::ops::Range;
+use std::sync::Arc;
+
+use litesmith_kernels::reduce::Extremes;
+use litesmith_kernels::strided::{self, Layout};
+use litesmith_kernels::{Cpu, Pool, elementwise};
+use smallvec::SmallVec;
+use xxhash_rust::xxh3::Xxh3;
+
+use crate::view::View;
+use crate::{DType, Element, Extents, Quantization, Storage, Tensor};
+
+/// A tile and what it is made from should fit the second-level cache.
+const TILE_ELEMENTS: usize = 64 * 1024;
+/// Transposed tiles take this many source columns, to use whole cache lines.
+const TILE_ROWS: usize = 32;
+/// Constants of up to this many elements are equal if their values are.
+const COMPARED_BY_VALUE: usize = 64;
+
+/// In order: read through `view`, multiply by each of `scales`, quantize.
+#[derive(Clone)]
+pub struct Constant {
+    shape: Extents,
+    storage: Storage,
+    stored: DType,
+    view: View,
+    scales: SmallVec<[ChannelScale; 1]>,
+    rounding: Option<Arc<Rounding>>,
+}
+
+/// Element `i` is multiplied by `factors[i / run % factors.len()]`.
+#[derive(Clone, PartialEq)]
+struct ChannelScale {
+    factors: Arc<[f32]>,
+    run: usize,
+}
+
+#[derive(PartialEq)]
+struct Rounding {
+    dtype: DType,
+    quantization: Quantization,
+    /// The shape that the quantization's axis refers to.
+    shape: Extents,
+}
+
+impl Constant {
+    /// Row-major, little-endian values at any alignment; `None` if their size is not the shape's.
+    pub fn from_storage(dtype: DType, shape: &[usize], storage: Storage) -> Option<Self> {
+        (crate::byte_len(dtype, shape)? == storage.len()).then(|| Self {
+            shape: shape.into(),
+            storage,
+            stored: dtype,
+            view: View::dense(shape.iter().product()),
+            scales: SmallVec::new(),
+            rounding: None,
+        })
+    }
+
+    pub fn new<T: Element>(shape: &[usize], values: &[T]) -> Self {
+        Tensor::new(shape, values).into()
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.rounding.as_ref().map_or(self.stored, |rounding| rounding.dtype)
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub fn byte_len(&self) -> usize {
+        self.len() * self.dtype().width()
+    }
+
+    pub fn reshaped(&self, shape: &[usize]) -> Self {
+        assert_eq!(self.len(), shape.iter().product());
+        Self { shape: shape.into(), ..self.clone() }
+    }
+
+    /// Axis `i` of the result is axis `order[i]` of this constant.
+    pub fn transposed(&self, order: &[usize]) -> Self {
+        let shape: Extents = order.iter().map(|&axis| self.shape[axis]).collect();
+        // A scale along one whole axis follows that axis.
+        let scales = self.scales.iter().map(|scale| {
+            let along = |&axis: &usize| {
+                (self.shape[axis], self.run(axis)) == (scale.factors.len(), scale.run)
+            };
+            let run = match scale.factors.len() {
+                1 => scale.run,
+                _ => shape[order.iter().position(along)? + 1..].iter().product(),
+            };
+            Some(ChannelScale { run, ..scale.clone() })
+        });
+        match scales.collect() {
+            Some(scales) if self.rounding.is_none() => {
+                let unscaled = Self { scales: SmallVec::new(), ..self.clone() };
+                Self { scales, ..unscaled.strided(&shape, |layout| layout.permuted(order)) }
+            }
+            _ => self.strided(&shape, |layout| layout.permuted(order)),
+        }
+    }
+
+    /// The view of `shape` that `derive` makes of this constant's layout: a slice or a broadcast.
+    pub fn strided(&self, shape: &[usize], derive: impl FnOnce(Layout) -> Layout) -> Self {
+        let (base, layout) = match self.view.layout_for(&self.shape).filter(|_| self.only_moves()) {
+            Some(layout) => (self.clone(), layout),
+            None => (self.to_tensor().into(), Layout::dense(&self.shape)),
+        };
+        Self { shape: shape.into(), view: View::new(shape, &derive(layout)), ..base }
+    }
+
+    /// Multiplies an `f32` constant by one factor, or by one for each index of `axis`.
+    pub fn scaled(&self, axis: usize, factors: &[f32]) -> Self {
+        assert!(self.dtype() == DType::F32);
+        assert!(factors.len() == 1 || factors.len() == self.shape[axis]);
+        let mut scaled = self.clone();
+        if self.is_empty() {
+            return scaled;
+        }
+        let run = if factors.len() == 1 { self.len() } else { self.run(axis) };
+        let alike = |scale: &&mut ChannelScale| (scale.run, scale.factors.len()) == (run, factors.len());
+        match scaled.scales.iter_mut().find(alike) {
+            Some(scale) => scale.factors = scale.factors.iter().zip(factors).map(|(a, b)| a * b).collect(),
+            None => scaled.scales.push(ChannelScale { factors: factors.into(), run }),
+        }
+        scaled
+    }
+
+    /// Rounds an `f32` constant to integers of `dtype`.
+    pub fn quantized(&self, dtype: DType, quantization: Quantization) -> Self {
+        assert!(self.dtype() == DType::F32);
+        let rounding = Rounding { dtype, quantization, shape: self.shape.clone() };
+        Self { rounding: Some(Arc::new(rounding)), ..self.clone() }
+    }
+
+    fn only_moves(&self) -> bool {
+        self.scales.is_empty() && self.rounding.is_none()
+    }
+
+    /// How many consecutive elements share an index of `axis`.
+    fn run(&self, axis: usize) -> usize {
+        self.shape[axis + 1..].iter().product()
+    }
+
+    /// Consecutive ranges of flat indices that are efficient to evaluate one at a time.
+    pub fn tiles(&self) -> impl ExactSizeIterator<Item = Range<usize>> + use<> {
+        let row = self.view.sizes[1..].iter().product::<usize>();
+        let rows = match self.view.layout.strides[0] {
+            1 => TILE_ELEMENTS.div_ceil(row).next_multiple_of(TILE_ROWS),
+            _ => TILE_ELEMENTS.div_ceil(row),
+        };
+        let (len, step) = (self.len(), rows * row);
+        (0..len).step_by(step).map(move |start| start..len.min(start + step))
+    }
+
+    /// The stored bytes of a range of flat indices, if the recipe does nothing to them.
+    fn untouched(&self, range: Range<usize>) -> Option<&[u8]> {
+        (self.view.is_dense() && self.only_moves()).then(|| &self.storage[self.dense_bytes(range)])
+    }
+
+    fn dense_bytes(&self, range: Range<usize>) -> Range<usize> {
+        let (offset, width) = (self.view.layout.offset, self.stored.width());
+        (offset + range.start) * width..(offset + range.end) * width
+    }
+
+    /// The values of one of [`Constant::tiles`], or of several in a row, as a vector.
+    pub fn evaluate(&self, tile: Range<usize>, pool: &mut Pool) -> Tensor {
+        let cpu = Cpu::serial();
+        let mut values = Tensor::allocate(pool, self.stored, &[tile.len()]);
+        let mut sizes = self.view.sizes.clone();
+        let row = sizes[1..].iter().product::<usize>();
+        sizes[0] = tile.len() / row;
+        let from = self.view.layout.clone().stepped(0, tile.start / row, 1);
+        let target = (values.bytes_mut(), &Layout::dense(&sizes));
+        strided::copy(cpu, self.stored.width(), &sizes, (&self.storage, &from), target);
+        for ChannelScale { factors, run } in &self.scales {
+            elementwise::scale_channels(cpu, values.values_mut(), tile.start, *run, factors);
+        }
+        let Some(Rounding { dtype, quantization, shape }) = self.rounding.as_deref() else {
+            return values;
+        };
+        let mut rounded = Tensor::allocate(pool, *dtype, &[tile.len()]);
+        quantization.quantize_into(values.values(), tile.start, shape, &mut rounded);
+        values.recycle(pool);
+        rounded
+    }
+
+    /// Lends out a tile's bytes, straight from storage where that is possible.
+    pub fn with_bytes<R>(&self, tile: Range<usize>, pool: &mut Pool, take: impl FnOnce(&[u8]) -> R) -> R {
+        if let Some(bytes) = self.untouched(tile.clone()) {
+            return take(bytes);
+        }
+        let values = self.evaluate(tile, pool);
+        let taken = take(values.bytes());
+        values.recycle(pool);
+        taken
+    }
+
+    /// Gives back the mapped pages that were read for `done`, a range of flat indices. Tiles of a
+    /// transpose all read the same pages, so those go with the last.
+    pub fn release(&self, done: Range<usize>) {
+        if self.view.is_dense() {
+            self.storage.release(self.dense_bytes(done));
+        } else if done.end == self.len() {
+            self.storage.release(0..self.storage.len());
+        }
+    }
+
+    pub fn to_tensor(&self) -> Tensor {
+        self.to_tensor_in(&mut Pool::default())
+    }
+
+    pub fn to_tensor_in(&self, pool: &mut Pool) -> Tensor {
+        let values = self.evaluate(0..self.len(), pool).reshaped(&self.shape);
+        self.release(0..self.len());
+        values
+    }
+
+    pub fn to_f32s(&self) -> Vec<f32> {
+        self.to_tensor().cast(DType::F32).values().to_vec()
+    }
+
+    /// The value that all elements have, if there is one. Stops at the first tile that differs.
+    pub fn splat(&self) -> Option<f64> {
+        let (width, pool) = (self.dtype().width(), &mut Pool::default());
+        let mut first: Option<Tensor> = None;
+        for tile in self.tiles() {
+            let values = self.evaluate(tile, pool);
+            let wanted = first.get_or_insert_with(|| {
+                let mut first = Tensor::zeros(self.dtype(), &[]);
+                first.bytes_mut().copy_from_slice(&values.bytes()[..width]);
+                first
+            });
+            let bytes = values.bytes();
+            if bytes[..width] != *wanted.bytes() || bytes[width..] != bytes[..bytes.len() - width] {
+                return None;
+            }
+            values.recycle(pool);
+        }
+        Some(first?.to_f64s()[0])
+    }
+
+    /// The extremes of an `f32` constant: overall, or for each index of an axis.
+    pub fn extremes(&self, axis: Option<usize>) -> Vec<Extremes> {
+        let (channels, run) = axis.map_or((1, self.len()), |axis| (self.shape[axis], self.run(axis)));
+        let (mut found, pool) = (vec![Extremes::EMPTY; channels], &mut Pool::default());
+        for tile in self.tiles() {
+            let values = self.evaluate(tile.clone(), pool);
+            Extremes::merge_channels(Cpu::serial(), values.values(), tile.start, run, &mut found);
+            values.recycle(pool);
+        }
+        self.release(0..self.len());
+        found
+    }
+
+    /// A hash of the values' bytes, wide enough to stand for them.
+    pub fn digest(&self) -> u128 {
+        let (mut hasher, pool) = (Xxh3::new(), &mut Pool::default());
+        for tile in self.tiles() {
+            self.with_bytes(tile, pool, |bytes| hasher.update(bytes));
+        }
+        self.release(0..self.len());
+        hasher.digest128()
+    }
+
+    /// The bytes of the element at a flat index, padded with zeros. Cheap for any recipe.
+    pub fn element(&self, index: usize) -> u64 {
+        let (mut layout, mut rest) = (self.view.layout.clone(), index);
+        for (axis, size) in self.view.sizes.iter().enumerate().rev() {
+            layout = layout.stepped(axis, rest % size, 1);
+            rest /= size;
+        }
+        let (width, mut bytes) = (self.stored.width(), [0; 8]);
+        bytes[..width].copy_from_slice(&self.storage[layout.offset * width..][..width]);
+        if self.only_moves() {
+            return u64::from_le_bytes(bytes);
+        }
+        let stored = f32::from_bits(u64::from_le_bytes(bytes) as u32);
+        let factor = |scale: &ChannelScale| scale.factors[index / scale.run % scale.factors.len()];
+        let real = self.scales.iter().fold(stored, |real, scale| real * factor(scale));
+        let Some(Rounding { dtype, quantization, shape }) = self.rounding.as_deref() else {
+            return real.to_bits().into();
+        };
+        let mut rounded = Tensor::zeros(*dtype, &[]);
+        quantization.quantize_into(&[real], index, shape, &mut rounded);
+        rounded.bytes().iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte))
+    }
+}
+
+impl From<Tensor> for Constant {
+    fn from(tensor: Tensor) -> Self {
+        let (dtype, shape) = (tensor.dtype(), Extents::from(tensor.shape()));
+        Self::from_storage(dtype, &shape, Storage::owned(tensor)).expect("a tensor fits its shape")
+    }
+}
+
+/// Small constants are equal if their values are; large ones only if their recipes are, which is
+/// quick and reads no weights.
+impl PartialEq for Constant {
+    fn eq(&self, other: &Self) -> bool {
+        if (self.dtype(), &self.shape) != (other.dtype(), &other.shape) {
+            return false;
+        }
+        if self.len() <= COMPARED_BY_VALUE {
+            return (0..self.len()).all(|index| self.element(index) == other.element(index));
+        }
+        self.storage.as_ptr() == other.storage.as_ptr()
+            && (self.stored, &self.view) == (other.stored, &other.view)
+            && (&self.scales, &self.rounding) == (&other.scales, &other.rounding)
+    }
+}
+
+impl Eq for Constant {}
+
+impl Hash for Constant {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.dtype(), &self.shape).hash(state);
+        if self.len() <= COMPARED_BY_VALUE {
+            (0..self.len()).for_each(|index| self.element(index).hash(state));
+        } else {
+            (self.storage.as_ptr(), &self.view).hash(state);
+            self.scales.iter().for_each(|scale| scale.factors[0].to_bits().hash(state));
+        }
+    }
+}

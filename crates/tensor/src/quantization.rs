@@ -1,0 +1,82 @@
+//! What the integers of a quantized tensor mean: `real = scale * (stored - zero_point)`.
+
+use std::hash::{Hash, Hasher};
+
+use litesmith_kernels::quantize::{self, Grids};
+use litesmith_kernels::{Cpu, Pool};
+
+use crate::{DType, Tensor};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Quantization {
+    /// Positive and finite: one in all, or one for each index of `axis`.
+    pub scales: Vec<f32>,
+    pub zero_points: Vec<i32>,
+    pub axis: Option<usize>,
+}
+
+/// Evaluates `$body` with `$T` as the Rust type of a storage type.
+macro_rules! with_storage {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        with_storage!($dtype, $T => $body; I8 i8, U8 u8, I16 i16, I32 i32)
+    };
+    ($dtype:expr, $T:ident => $body:expr; $($variant:ident $type:ty),*) => {
+        match $dtype {
+            $(DType::$variant => {
+                type $T = $type;
+                $body
+            })*
+            other => unreachable!("{other} does not store quantized values"),
+        }
+    };
+}
+
+impl Quantization {
+    pub fn per_tensor(scale: f32, zero_point: i32) -> Self {
+        Self { scales: vec![scale], zero_points: vec![zero_point], axis: None }
+    }
+
+    /// Zero is stored as zero. One scale stands for the whole tensor.
+    pub fn symmetric(scales: Vec<f32>, axis: usize) -> Self {
+        Self { zero_points: vec![0; scales.len()], axis: (scales.len() != 1).then_some(axis), scales }
+    }
+
+    /// The least and greatest stored value, or `None` if `dtype` cannot store quantized values.
+    pub fn limits(dtype: DType) -> Option<(i32, i32)> {
+        let stores = matches!(dtype, DType::I8 | DType::U8 | DType::I16 | DType::I32);
+        stores.then(|| with_storage!(dtype, T => (T::MIN as _, T::MAX as _)))
+    }
+
+    /// The scale of a tensor that has only one.
+    pub fn scale(&self) -> f32 {
+        self.scales[0]
+    }
+
+    fn grids(&self, shape: &[usize]) -> Grids<'_> {
+        let run: usize = shape[self.axis.map_or(0, |axis| axis + 1)..].iter().product();
+        Grids { scales: &self.scales, zero_points: &self.zero_points, run: run.max(1) }
+    }
+
+    /// Quantizes `reals`, which start at flat index `first` of a tensor of `shape`.
+    pub fn quantize_into(&self, reals: &[f32], first: usize, shape: &[usize], out: &mut Tensor) {
+        let (cpu, grids) = (Cpu::serial(), self.grids(shape));
+        with_storage!(out.dtype(), T => quantize::quantize::<T>(cpu, reals, first, grids, out.values_mut()));
+    }
+
+    pub fn dequantize(&self, pool: &mut Pool, stored: &Tensor) -> Tensor {
+        let (cpu, grids) = (Cpu::serial(), self.grids(stored.shape()));
+        let mut out = Tensor::allocate(pool, DType::F32, stored.shape());
+        with_storage!(stored.dtype(), T => quantize::dequantize::<T>(cpu, stored.values(), grids, out.values_mut()));
+        out
+    }
+}
+
+// Scales are never NaN.
+impl Eq for Quantization {}
+
+impl Hash for Quantization {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        bytemuck::cast_slice::<f32, u8>(&self.scales).hash(state);
+        (&self.zero_points, self.axis).hash(state);
+    }
+}
