@@ -76,7 +76,13 @@ pub fn convolve(
         let first = group * filter.columns;
         let epilogue = Epilogue { bias: epilogue.bias.map(|bias| &bias[first..]), ..epilogue };
         let out = (&mut *out, groups.len() * filter.columns, first);
-        gemm::multiply_rows(cpu, &Rows { values, starts: &starts, runs: &runs }, filter, epilogue, out);
+        gemm::multiply_rows(
+            cpu,
+            &Rows { values, starts: &starts, runs: &runs },
+            filter,
+            epilogue,
+            out,
+        );
     }
     if let Some(padded) = padded {
         pool.give(padded);

@@ -31,7 +31,6 @@ vectorised! {
     cos = vecmath::Cos::new();
     tanh = vecmath::Tanh {};
     logistic = vecmath::Sigmoid {};
-    softplus = vecmath::Softplus {};
     elu = vecmath::Elu { alpha: 1.0 };
     gelu = vecmath::Gelu {};
     gelu_tanh = vecmath::ApproxGelu {};

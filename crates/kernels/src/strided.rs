@@ -116,7 +116,9 @@ pub fn copy(
         });
     }
     let transposes = |outer: &Loop<2>| outer.strides[0] == 1 && outer.strides[1] > 0;
-    if let (4, (1.., 1), Some(axis)) = (width, inner.strides.into(), loops.iter().position(transposes)) {
+    if let (4, (1.., 1), Some(axis)) =
+        (width, inner.strides.into(), loops.iter().position(transposes))
+    {
         let outer = loops.remove(axis);
         let matrix = transpose::Matrix {
             rows: inner.size,

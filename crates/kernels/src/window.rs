@@ -35,11 +35,16 @@ impl Window {
     #[inline(always)]
     pub(crate) fn taps_inside(&self, axis: usize, position: usize) -> (Range<usize>, usize) {
         let (origin, dilation) = (position * self.stride[axis], self.dilation[axis]);
-        let taps = |distance: usize| if dilation == 1 { distance } else { distance.div_ceil(dilation) };
+        let taps =
+            |distance: usize| if dilation == 1 { distance } else { distance.div_ceil(dilation) };
         let first = taps(self.before[axis].saturating_sub(origin));
         let end = taps((self.before[axis] + self.input[axis]).saturating_sub(origin));
         let end = end.min(self.size[axis]);
-        if first < end { (first..end, origin + first * dilation - self.before[axis]) } else { (0..0, 0) }
+        if first < end {
+            (first..end, origin + first * dilation - self.before[axis])
+        } else {
+            (0..0, 0)
+        }
     }
 }
 

@@ -29,7 +29,8 @@ fn assert_close(found: &[f32], expected: &[f32], case: &dyn std::fmt::Debug) {
 }
 
 fn random_window(rng: &mut Rng, channels: usize, most_dilation: usize) -> Window {
-    let mut pair = |range: std::ops::RangeInclusive<usize>| [(); 2].map(|()| rng.usize(range.clone()));
+    let mut pair =
+        |range: std::ops::RangeInclusive<usize>| [(); 2].map(|()| rng.usize(range.clone()));
     let (input, size, stride) = (pair(5..=11), pair(1..=3), pair(1..=3));
     let dilation = pair(1..=most_dilation);
     let before = [0, 1].map(|axis| rng.usize(0..size[axis]));
@@ -46,8 +47,9 @@ fn taps(w: &Window) -> Vec<[usize; 3]> {
         for tap in 0..w.size[0] * w.size[1] {
             let at = [pixel / w.output[1] % w.output[0], pixel % w.output[1]];
             let offset = [tap / w.size[1], tap % w.size[1]];
-            let [y, x] = [0, 1]
-                .map(|a| (at[a] * w.stride[a] + offset[a] * w.dilation[a]).wrapping_sub(w.before[a]));
+            let [y, x] = [0, 1].map(|a| {
+                (at[a] * w.stride[a] + offset[a] * w.dilation[a]).wrapping_sub(w.before[a])
+            });
             if y < w.input[0] && x < w.input[1] {
                 let image = pixel / (w.output[0] * w.output[1]);
                 found.push([pixel, tap, (image * w.input[0] + y) * w.input[1] + x]);
@@ -212,7 +214,8 @@ fn extremes_notice_any_value_that_is_not_finite() {
         let mut input = values(rng, len);
         let (min, max) = input.iter().fold((9.0f32, -9.0f32), |(a, b), &x| (a.min(x), b.max(x)));
         assert_eq!(Extremes::of(cpu, &input), Extremes { min, max, finite: true });
-        input[rng.usize(0..len)] = rng.choice([f32::NAN, f32::INFINITY, f32::NEG_INFINITY]).unwrap();
+        input[rng.usize(0..len)] =
+            rng.choice([f32::NAN, f32::INFINITY, f32::NEG_INFINITY]).unwrap();
         assert!(!Extremes::of(cpu, &input).finite);
     });
 }

@@ -133,9 +133,12 @@ impl Constant {
             return scaled;
         }
         let run = if factors.len() == 1 { self.len() } else { self.run(axis) };
-        let alike = |scale: &&mut ChannelScale| (scale.run, scale.factors.len()) == (run, factors.len());
+        let alike =
+            |scale: &&mut ChannelScale| (scale.run, scale.factors.len()) == (run, factors.len());
         match scaled.scales.iter_mut().find(alike) {
-            Some(scale) => scale.factors = scale.factors.iter().zip(factors).map(|(a, b)| a * b).collect(),
+            Some(scale) => {
+                scale.factors = scale.factors.iter().zip(factors).map(|(a, b)| a * b).collect()
+            }
             None => scaled.scales.push(ChannelScale { factors: factors.into(), run }),
         }
         scaled
@@ -201,7 +204,12 @@ impl Constant {
     }
 
     /// Lends out a tile's bytes, straight from storage where that is possible.
-    pub fn with_bytes<R>(&self, tile: Range<usize>, pool: &mut Pool, take: impl FnOnce(&[u8]) -> R) -> R {
+    pub fn with_bytes<R>(
+        &self,
+        tile: Range<usize>,
+        pool: &mut Pool,
+        take: impl FnOnce(&[u8]) -> R,
+    ) -> R {
         if let Some(bytes) = self.untouched(tile.clone()) {
             return take(bytes);
         }
@@ -257,7 +265,8 @@ impl Constant {
 
     /// The extremes of an `f32` constant: overall, or for each index of an axis.
     pub fn extremes(&self, axis: Option<usize>) -> Vec<Extremes> {
-        let (channels, run) = axis.map_or((1, self.len()), |axis| (self.shape[axis], self.run(axis)));
+        let (channels, run) =
+            axis.map_or((1, self.len()), |axis| (self.shape[axis], self.run(axis)));
         let (mut found, pool) = (vec![Extremes::EMPTY; channels], &mut Pool::default());
         for tile in self.tiles() {
             let values = self.evaluate(tile.clone(), pool);

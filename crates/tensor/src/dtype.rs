@@ -61,6 +61,16 @@ impl DType {
         !self.is_float() && self != Self::Bool
     }
 
+    /// The least and greatest value of a type that is no float.
+    pub fn integer_range(self) -> (i64, i64) {
+        let unused_bits = 64 - 8 * self.width();
+        match self {
+            Self::Bool => (0, 1),
+            Self::U8 | Self::U16 | Self::U32 => (0, (u64::MAX >> unused_bits) as i64),
+            _ => (i64::MIN >> unused_bits, i64::MAX >> unused_bits),
+        }
+    }
+
     /// Whether tensors of this type can hold shapes and indices.
     pub fn is_index(self) -> bool {
         matches!(self, Self::I32 | Self::I64)

@@ -38,13 +38,15 @@ impl Quantization {
 
     /// Zero is stored as zero. One scale stands for the whole tensor.
     pub fn symmetric(scales: Vec<f32>, axis: usize) -> Self {
-        Self { zero_points: vec![0; scales.len()], axis: (scales.len() != 1).then_some(axis), scales }
+        Self {
+            zero_points: vec![0; scales.len()],
+            axis: (scales.len() != 1).then_some(axis),
+            scales,
+        }
     }
 
-    /// The least and greatest stored value, or `None` if `dtype` cannot store quantized values.
-    pub fn limits(dtype: DType) -> Option<(i32, i32)> {
-        let stores = matches!(dtype, DType::I8 | DType::U8 | DType::I16 | DType::I32);
-        stores.then(|| with_storage!(dtype, T => (T::MIN as _, T::MAX as _)))
+    pub fn can_store(dtype: DType) -> bool {
+        matches!(dtype, DType::I8 | DType::U8 | DType::I16 | DType::I32)
     }
 
     /// The scale of a tensor that has only one.

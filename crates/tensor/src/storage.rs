@@ -8,10 +8,16 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use crc_fast::{CrcAlgorithm, checksum, checksum_combine};
 use memmap2::Mmap;
+use rayon::prelude::*;
 
 /// Releasing less than this is not worth a system call.
 const SMALLEST_RELEASE: usize = 256 * 1024;
+
+/// Checksums are taken of this many bytes at a time, so that threads share a large tensor and its
+/// pages need not stay resident.
+const CHECKED_AT_ONCE: usize = 8 << 20;
 
 #[derive(Clone)]
 pub struct Storage {
@@ -36,6 +42,11 @@ impl Storage {
         // SAFETY: sound unless another process rewrites the file in place while we read it, which
         // no program that maps files can prevent. We ourselves only replace files by renaming.
         let map = Arc::new(unsafe { Mmap::map(&file) }?);
+        if map.len() < 1024 && map.starts_with(b"version https://git-lfs") {
+            return Err(io::Error::other(
+                "it is a Git LFS pointer; run `git lfs pull` to fetch the file",
+            ));
+        }
         Ok(Self { bytes: Bytes::from_owner(Mapped(map.clone())), map: Some(map) })
     }
 
@@ -56,7 +67,24 @@ impl Storage {
 
     /// `None` if the range is out of bounds.
     pub fn part(&self, range: Range<usize>) -> Option<Self> {
-        self.get(range.clone()).map(|_| Self { bytes: self.bytes.slice(range), map: self.map.clone() })
+        self.get(range.clone())
+            .map(|_| Self { bytes: self.bytes.slice(range), map: self.map.clone() })
+    }
+
+    /// A 32-bit checksum of the bytes.
+    pub fn checksum(&self, algorithm: CrcAlgorithm) -> u32 {
+        let part = |(index, bytes): (usize, &[u8])| {
+            let sum = checksum(algorithm, bytes);
+            self.release(index * CHECKED_AT_ONCE..index * CHECKED_AT_ONCE + bytes.len());
+            (sum, bytes.len() as u64)
+        };
+        let join =
+            |(a, a_len), (b, b_len)| (checksum_combine(algorithm, a, b, b_len), a_len + b_len);
+        self.par_chunks(CHECKED_AT_ONCE)
+            .enumerate()
+            .map(part)
+            .reduce_with(join)
+            .map_or(0, |(sum, _)| sum as u32)
     }
 
     /// Says that a range will not be read again soon. Mapped pages count as resident memory until

@@ -140,7 +140,11 @@ impl Tensor {
         match dtype {
             _ if dtype == self.dtype => self.clone(),
             DType::F32 => {
-                with_values!(self, |values| Self::collect(dtype, &self.shape, values.map(|x| x as f32)))
+                with_values!(self, |values| Self::collect(
+                    dtype,
+                    &self.shape,
+                    values.map(|x| x as f32)
+                ))
             }
             _ if self.dtype.is_float() => Self::from_f64s(dtype, &self.shape, &self.to_f64s()),
             _ => Self::from_i64s(dtype, &self.shape, &self.to_i64s()),

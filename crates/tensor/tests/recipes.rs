@@ -25,7 +25,9 @@ fn random_step(rng: &mut Rng, shape: &[usize]) -> Box<dyn Fn(&Constant) -> Const
         _ => {
             let last = shape[axis] - 1;
             shape[axis] = last / 2 + 1;
-            Box::new(move |constant| constant.strided(&shape, |layout| layout.stepped(axis, last, -2)))
+            Box::new(move |constant| {
+                constant.strided(&shape, |layout| layout.stepped(axis, last, -2))
+            })
         }
     }
 }

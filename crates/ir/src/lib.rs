@@ -1,0 +1,35 @@
+//! The one representation that every model is read into and written from.
+//!
+//! A [`Graph`] is pure data flow in SSA form: it has no statement order, only operands, and
+//! [`Graph::schedule`] derives an order from those. Each op is declared once in [`ops`], beside
+//! its type rule and its evaluation. A [`Builder`] types, folds and merges ops as they are made,
+//! and [`rewrite`] applies rules from a worklist. Nothing here knows a file format or a device.
+
+mod builder;
+pub mod compose;
+mod diagnostic;
+mod dim;
+mod evaluate;
+mod formula;
+mod graph;
+mod module;
+pub mod ops;
+pub mod rewrite;
+pub mod text;
+mod types;
+mod verify;
+
+pub use builder::Builder;
+pub use diagnostic::{Diagnostic, Result};
+pub use dim::Dim;
+pub use evaluate::{Frame, Machine, Tensors};
+pub use formula::Formula;
+pub use graph::{Graph, Node, Origin, Value, Values};
+pub use litesmith_tensor::{Constant, DType, Quantization, Storage, Tensor};
+pub use module::{Function, InputShapes, Module};
+pub use ops::Op;
+pub use types::{Dims, Type};
+pub use verify::verify;
+
+/// How deeply regions, calls and expressions may nest in any input.
+pub const MOST_NESTING: usize = 100;

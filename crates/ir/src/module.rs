@@ -1,0 +1,98 @@
+//! A whole model: graphs with the names that callers know them by.
+
+use crate::{DType, Dim, Graph, Result, Type, error};
+
+#[derive(Clone, Default)]
+pub struct Module {
+    pub functions: Vec<Function>,
+}
+
+#[derive(Clone)]
+pub struct Function {
+    /// The signatures that this function answers to: several, if the source repeats it.
+    pub signatures: Vec<String>,
+    pub input_names: Vec<String>,
+    pub output_names: Vec<String>,
+    pub graph: Graph,
+}
+
+impl Function {
+    pub fn name(&self) -> &str {
+        &self.signatures[0]
+    }
+
+    pub fn inputs(&self) -> impl ExactSizeIterator<Item = (&str, &Type)> {
+        let named = self.input_names.iter().zip(self.graph.inputs());
+        named.map(|(name, &value)| (name.as_str(), self.graph.type_of(value)))
+    }
+}
+
+impl Module {
+    /// Adds a function, or only its signatures if an equal function is there.
+    pub fn add(&mut self, function: Function) {
+        let equal = |known: &&mut Function| {
+            (&known.input_names, &known.output_names)
+                == (&function.input_names, &function.output_names)
+                && known.graph.same_as(&function.graph)
+        };
+        match self.functions.iter_mut().find(equal) {
+            Some(known) => known.signatures.extend(function.signatures),
+            None => self.functions.push(function),
+        }
+    }
+
+    /// How many ops there are, those in regions too.
+    pub fn op_count(&self) -> usize {
+        let mut count = 0;
+        self.functions.iter().for_each(|function| function.graph.walk(&mut |_, _| count += 1));
+        count
+    }
+}
+
+/// The shapes that a user gives inputs, by name. `Dim::Unknown` leaves a size as the model has it.
+#[derive(Clone, Debug, Default)]
+pub struct InputShapes(pub Vec<(String, Vec<Dim>)>);
+
+impl InputShapes {
+    /// The type of a function's input number `index`, from the sizes that its source declares.
+    /// Each open size becomes a symbol of its own: nothing says that two inputs share a batch.
+    pub fn apply(
+        &self,
+        index: usize,
+        name: &str,
+        dtype: DType,
+        declared: Option<Vec<Dim>>,
+    ) -> Result<Type> {
+        let given = self
+            .0
+            .iter()
+            .rfind(|(input, _)| input == name)
+            .map(|(_, shape)| Type::new(dtype, shape.clone()));
+        let mut ty = match (given, declared.map(|shape| Type::new(dtype, shape))) {
+            (Some(given), Some(declared)) => given.meet(&declared).map_err(|_| {
+                error!("input `{name}` is {declared}, so it cannot be made {given}")
+                    .help("only the sizes that the model leaves open can be set")
+            })?,
+            (Some(ty), None) | (None, Some(ty)) => ty,
+            (None, None) => {
+                return Err(error!("input `{name}` has no known rank")
+                    .help(format!("give its shape, as in `--input-shape {name}=1,?,3`")));
+            }
+        };
+        for (axis, size) in
+            ty.shape.iter_mut().enumerate().filter(|(_, size)| size.fixed().is_none())
+        {
+            *size = Dim::symbol(&format!("s{index}_{axis}"), size.bound());
+        }
+        Ok(ty)
+    }
+
+    /// Refuses a shape for an input that does not exist.
+    pub fn check_names(&self, inputs: &[&str]) -> Result<()> {
+        match self.0.iter().find(|(name, _)| !inputs.contains(&name.as_str())) {
+            Some((name, _)) => Err(error!("there is no input `{name}` to give a shape")
+                .note(format!("the inputs are: {}", inputs.join(", ")))),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! Reads the text form. Result types may be left out, as they are inferred.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use litesmith_kernels::strided::Layout;
+use litesmith_tensor::Storage;
+use rustc_hash::FxHashMap;
+
+use super::scanner::Scanner;
+use super::{MAGIC, VERSION, default_output_name};
+use crate::ops::{Literal, Region};
+use crate::{Builder, Constant, DType, Function, Module, Op, Origin, Result, Tensor, Type, Value};
+use crate::{bail, ensure, error, verify};
+
+/// `file` names the text in errors.
+pub fn parse(text: &str, file: &str) -> Result<Module> {
+    parse_filling(text, file, &mut |_| None)
+}
+
+/// Like [`parse`], but `fill` may supply the constants whose values the text omits.
+pub fn parse_filling(text: &str, file: &str, fill: &mut Fill) -> Result<Module> {
+    let mut scanner = Scanner::new(text);
+    module(&mut scanner, fill).map_err(|error| error.at(format!("{file}, line {}", scanner.line())))
+}
+
+type Fill<'a> = dyn FnMut(&Type) -> Option<Constant> + 'a;
+
+fn module(s: &mut Scanner, fill: &mut Fill) -> Result<Module> {
+    s.expect(MAGIC)?;
+    let version: u32 = s.number()?;
+    if version != VERSION {
+        return Err(error!(
+            "this is version {version} of the IR text, and only {VERSION} is known"
+        )
+        .help("use the newer litesmith that wrote it"));
+    }
+    let mut module = Module::default();
+    while !s.ahead().is_empty() || module.functions.is_empty() {
+        s.expect("func")?;
+        s.expect("@")?;
+        let mut signatures = vec![s.name()?];
+        while s.eat("@") {
+            signatures.push(s.name()?);
+        }
+        module.functions.push(Function { signatures, ..GraphParser::function(s, fill)? });
+    }
+    verify(&module)?;
+    Ok(module)
+}
+
+struct GraphParser<'a, 'f> {
+    builder: Builder,
+    /// By whether the name is quoted, and the name: `%0` and `%"0"` differ.
+    values: FxHashMap<(bool, String), Value>,
+    fill: &'a mut Fill<'f>,
+}
+
+fn value_name(s: &mut Scanner) -> Result<(bool, String)> {
+    s.expect("%")?;
+    Ok((s.ahead().starts_with('"'), s.name()?))
+}
+
+impl<'a, 'f> GraphParser<'a, 'f> {
+    fn function(s: &mut Scanner, fill: &'a mut Fill<'f>) -> Result<Function> {
+        let mut parser = Self { builder: Builder::verbatim(), values: FxHashMap::default(), fill };
+        s.expect("(")?;
+        let input_names = s.list(")", |s| {
+            let name = value_name(s)?;
+            s.expect(":")?;
+            let input = parser.builder.input(s.ty()?)?;
+            parser.define(name.clone(), input).map(|()| name.1)
+        })?;
+        s.expect("{")?;
+        while !s.eat("return") {
+            parser.statement(s)?;
+        }
+        let mut output_names = Vec::new();
+        let outputs = s.list("}", |s| {
+            let output = parser.operand(s)?;
+            output_names.push(if s.eat("as") {
+                s.name()?
+            } else {
+                default_output_name(output_names.len())
+            });
+            Ok(output)
+        })?;
+        Ok(Function {
+            signatures: Vec::new(),
+            input_names,
+            output_names,
+            graph: parser.builder.finish(&outputs),
+        })
+    }
+
+    fn define(&mut self, name: (bool, String), value: Value) -> Result<()> {
+        ensure!(!self.values.contains_key(&name), "%{} is defined twice", name.1);
+        self.values.insert(name, value);
+        Ok(())
+    }
+
+    fn statement(&mut self, s: &mut Scanner) -> Result<()> {
+        let names = s.series(value_name)?;
+        s.expect("=")?;
+        let results = match s.word()? {
+            "const" => [self.operand(s)?][..].into(),
+            name => self.op(s, name)?,
+        };
+        ensure!(names.len() == results.len(), "the op has {} results", results.len());
+        names.into_iter().zip(results).try_for_each(|(name, result)| self.define(name, result))
+    }
+
+    fn op(&mut self, s: &mut Scanner, name: &str) -> Result<crate::Values> {
+        let none = s.ahead().starts_with(['{', ':']);
+        let mut operands =
+            if none { Vec::new() } else { s.series(|s| self.operand(s))? }.into_iter();
+        let mut attributes = Vec::new();
+        if s.eat("{") {
+            attributes = s.list("}", |s| {
+                Ok((s.word()?.into(), s.expect("=").and_then(|()| self.literal(s))?))
+            })?;
+        }
+        let op = Op::from_parts(name, &mut operands, &mut attributes)?;
+        ensure!(operands.next().is_none(), "{name} has too many operands");
+        if let Some((key, _)) = attributes.first() {
+            bail!("{name} has no attribute `{key}`");
+        }
+        let types = if s.eat(":") { s.series(Scanner::ty)? } else { Vec::new() };
+        let origins =
+            if s.eat("from") { s.series(|s| Ok(Origin::new(&s.string()?)))? } else { Vec::new() };
+        self.builder.origin = Origin::merged(&origins);
+        self.builder.op_as(op, &types)
+    }
+
+    fn literal(&mut self, s: &mut Scanner) -> Result<Literal> {
+        Ok(match () {
+            () if s.eat("[") => Literal::List(s.list("]", |s| self.literal(s))?),
+            () if s.ahead().starts_with('(') => {
+                Literal::Region(Region::new(GraphParser::function(s, self.fill)?.graph))
+            }
+            () if s.at_type() => Literal::Type(s.ty()?),
+            () => Literal::Word(s.atom()?.into()),
+        })
+    }
+
+    fn operand(&mut self, s: &mut Scanner) -> Result<Value> {
+        if s.ahead().starts_with('%') {
+            let name = value_name(s)?;
+            return self
+                .values
+                .get(&name)
+                .copied()
+                .ok_or_else(|| error!("%{} is not defined", name.1));
+        }
+        if s.eat("[") {
+            let numbers = s.list("]", Scanner::number::<i32>)?;
+            return Ok(self.builder.literal(Tensor::new(&[numbers.len()], &numbers)));
+        }
+        if s.at_type() {
+            let ty = s.ty()?;
+            let constant = self.constant(s, &ty)?;
+            return Ok(self.builder.quantized_literal(constant, ty.quantization));
+        }
+        let whole = s.clone().atom()?.trim_start_matches('-').bytes().all(|c| c.is_ascii_digit());
+        let scalar = if whole {
+            Tensor::new(&[], &[s.number::<i32>()?])
+        } else {
+            Tensor::new(&[], &[s.number::<f32>()?])
+        };
+        Ok(self.builder.literal(scalar))
+    }
+
+    fn constant(&mut self, s: &mut Scanner, ty: &Type) -> Result<Constant> {
+        ty.check()?;
+        let (dtype, shape) =
+            (ty.dtype, ty.extents().ok_or_else(|| error!("a constant cannot be {ty}"))?);
+        let misfit = || error!("the values do not fill {ty}");
+        s.expect("{")?;
+        if s.eat("...") {
+            s.expect("}")?;
+            let omitted = error!("the text omits this constant's values");
+            return (self.fill)(ty)
+                .ok_or(omitted.help("write complete text with `litesmith convert --to ir`"));
+        }
+        if s.ahead().starts_with('"') {
+            let bytes = BASE64_STANDARD
+                .decode(s.string()?)
+                .map_err(|cause| error!("bad base64: {cause}"))?;
+            s.expect("}")?;
+            return Constant::from_storage(dtype, &shape, Storage::owned(bytes)).ok_or_else(misfit);
+        }
+        let values = match dtype {
+            DType::F64 => {
+                s.list("}", Scanner::number::<f64>).map(|xs| Tensor::new(&[xs.len()], &xs))?
+            }
+            DType::F16 | DType::F32 => {
+                s.list("}", Scanner::number::<f32>).map(|xs| Tensor::new(&[xs.len()], &xs))?
+            }
+            _ => {
+                let (xs, (low, high)) =
+                    (s.list("}", Scanner::number::<i64>)?, dtype.integer_range());
+                ensure!(
+                    xs.iter().all(|x| (low..=high).contains(x)),
+                    "a value does not fit {dtype}"
+                );
+                Tensor::new(&[xs.len()], &xs)
+            }
+        };
+        match Constant::from(values.cast(dtype)) {
+            all if all.len() == shape.iter().product::<usize>() => Ok(all.reshaped(&shape)),
+            one if one.len() == 1 => {
+                Ok(one.strided(&shape, |_| Layout::broadcast(&[], shape.len())))
+            }
+            _ => Err(misfit()),
+        }
+    }
+}

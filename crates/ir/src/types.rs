@@ -1,0 +1,164 @@
+//! The types of values.
+
+use std::fmt;
+use std::sync::Arc;
+
+use litesmith_tensor::Extents;
+use smallvec::SmallVec;
+
+use crate::{DType, Dim, Quantization, Result, ensure, error};
+
+pub type Dims = SmallVec<[Dim; 4]>;
+
+pub const MOST_RANK: usize = 32;
+/// Runtimes count a tensor's elements in 32 bits.
+pub const MOST_ELEMENTS: usize = i32::MAX as usize;
+
+/// Every tensor has a known rank.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Type {
+    pub dtype: DType,
+    pub shape: Dims,
+    pub quantization: Option<Arc<Quantization>>,
+}
+
+impl Type {
+    pub fn new(dtype: DType, shape: impl IntoIterator<Item = Dim>) -> Self {
+        Self { dtype, shape: shape.into_iter().collect(), quantization: None }
+    }
+
+    pub fn fixed(dtype: DType, shape: &[usize]) -> Self {
+        Self::new(dtype, shape.iter().map(|&size| size.into()))
+    }
+
+    pub fn with_shape(&self, shape: impl IntoIterator<Item = Dim>) -> Self {
+        Self { quantization: self.quantization.clone(), ..Self::new(self.dtype, shape) }
+    }
+
+    /// The same shape, of plain elements.
+    pub fn with_dtype(&self, dtype: DType) -> Self {
+        Self { dtype, shape: self.shape.clone(), quantization: None }
+    }
+
+    pub fn quantized(&self, dtype: DType, quantization: Arc<Quantization>) -> Self {
+        Self { dtype, shape: self.shape.clone(), quantization: Some(quantization) }
+    }
+
+    pub fn rank(&self) -> usize {
+        self.shape.len()
+    }
+
+    pub fn is_quantized(&self) -> bool {
+        self.quantization.is_some()
+    }
+
+    /// The sizes, if all are fixed.
+    pub fn extents(&self) -> Option<Extents> {
+        self.shape.iter().map(Dim::size).collect()
+    }
+
+    pub fn element_count(&self) -> Dim {
+        Dim::product(&self.shape)
+    }
+
+    /// The last dimension; a scalar counts as one channel.
+    pub fn channels(&self) -> Dim {
+        self.shape.last().cloned().unwrap_or(Dim::Fixed(1))
+    }
+
+    /// Whether the shapes are equal in every run.
+    pub fn same_shape(&self, other: &Self) -> bool {
+        self.rank() == other.rank()
+            && self.shape.iter().zip(&other.shape).all(|(a, b)| a.same_as(b))
+    }
+
+    /// Whether broadcasting this against `other` never changes `other`'s shape.
+    pub fn broadcasts_into(&self, other: &Self) -> bool {
+        let mut pairs = self.shape.iter().rev().zip(other.shape.iter().rev());
+        let fits =
+            |own: &Dim, other: &Dim| own.broadcast(other).is_some_and(|both| both.same_as(other));
+        self.rank() <= other.rank() && pairs.all(|(own, other)| own.is(1) || fits(own, other))
+    }
+
+    /// This type, with what `other` knows better of the same value's shape.
+    pub fn meet(&self, other: &Self) -> Result<Self> {
+        let shape = self.shape.iter().zip(&other.shape).map(|(a, b)| a.meet(b));
+        let comparable = self.dtype == other.dtype && self.rank() == other.rank();
+        let shape = shape.collect::<Option<Dims>>().filter(|_| comparable);
+        Ok(self.with_shape(shape.ok_or_else(|| error!("{self} does not match {other}"))?))
+    }
+
+    /// A type that covers values of either type.
+    pub fn join(&self, other: &Self) -> Result<Self> {
+        ensure!(
+            self.dtype == other.dtype && self.rank() == other.rank(),
+            "a value cannot be {self} on one path and {other} on another"
+        );
+        Ok(self.with_shape(self.shape.iter().zip(&other.shape).map(|(a, b)| a.join(b))))
+    }
+
+    /// An axis that may count from the end.
+    pub fn axis(&self, axis: i64) -> Result<usize> {
+        Self::axis_among(self.rank(), axis)
+    }
+
+    pub fn axis_among(rank: usize, axis: i64) -> Result<usize> {
+        let index = usize::try_from(if axis < 0 { axis + rank as i64 } else { axis }).ok();
+        index
+            .filter(|&index| index < rank)
+            .ok_or_else(|| error!("there is no axis {axis} in rank {rank}"))
+    }
+
+    /// Checks what the rest of the compiler assumes of every type.
+    pub fn check(&self) -> Result<()> {
+        ensure!(self.rank() <= MOST_RANK, "rank {} is over the limit of {MOST_RANK}", self.rank());
+        let mut count = 1usize;
+        for size in self.shape.iter().filter_map(Dim::fixed) {
+            ensure!(size >= 0, "{self} has a negative size");
+            count = count.saturating_mul(size.max(1) as usize);
+        }
+        ensure!(count <= MOST_ELEMENTS, "{self} is over the limit of {MOST_ELEMENTS} elements");
+        let Some(Quantization { scales, zero_points, axis }) = self.quantization.as_deref() else {
+            return Ok(());
+        };
+        let channels = axis.map_or(Some(1), |axis| self.shape.get(axis)?.size());
+        let (low, high) = self.dtype.integer_range();
+        ensure!(
+            channels == Some(scales.len())
+                && scales.len() == zero_points.len()
+                && scales.iter().all(|scale| scale.is_normal() && *scale > 0.0)
+                && zero_points.iter().all(|&zero| (low..=high).contains(&zero.into()))
+                && Quantization::can_store(self.dtype),
+            "{self} has invalid quantization parameters"
+        );
+        Ok(())
+    }
+}
+
+/// The shape that two shapes broadcast to, by NumPy's rules.
+pub(crate) fn broadcast(a: &[Dim], b: &[Dim]) -> Result<Dims> {
+    let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
+    let mut shape = Dims::from(long);
+    for (dim, other) in shape.iter_mut().rev().zip(short.iter().rev()) {
+        let fault = || error!("shapes {} and {} do not broadcast", bracketed(a), bracketed(b));
+        *dim = dim.broadcast(other).ok_or_else(fault)?;
+    }
+    Ok(shape)
+}
+
+pub(crate) fn bracketed<T: fmt::Display>(items: &[T]) -> String {
+    format!("[{}]", items.iter().map(T::to_string).collect::<Vec<_>>().join(","))
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}", self.dtype)?;
+        if let Some(Quantization { scales, zero_points, axis }) = self.quantization.as_deref() {
+            let grids =
+                scales.iter().zip(zero_points).map(|(scale, zero)| format!("{scale:?}:{zero}"));
+            let axis = axis.map(|axis| format!("axis {axis}"));
+            write!(f, "<{}>", axis.into_iter().chain(grids).collect::<Vec<_>>().join(","))?;
+        }
+        f.write_str(&bracketed(&self.shape))
+    }
+}

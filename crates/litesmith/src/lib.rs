@@ -1,0 +1,32 @@
+//! A model compiler: reads a model, optimizes and quantizes it, and writes it for LiteRT.
+//!
+//! ```no_run
+//! use litesmith::{Options, Quantize};
+//!
+//! let options = Options {
+//!     quantize: Quantize::Int8,
+//!     calibration: Some("data.npz".into()),
+//!     ..Options::default()
+//! };
+//! let summary = litesmith::convert("saved_model".as_ref(), "model.tflite".as_ref(), &options, &|_| ())?;
+//! println!("{} operators", summary.ops_after);
+//! # Ok::<(), litesmith::Diagnostic>(())
+//! ```
+
+mod calibration;
+mod events;
+mod options;
+mod output;
+mod passes;
+mod pipeline;
+mod source;
+
+pub use events::{Event, Listener};
+pub use litesmith_ir as ir;
+pub use litesmith_ir::{Diagnostic, Result};
+pub use litesmith_target::Target;
+pub use litesmith_tensorflow::Selection;
+pub use options::{Format, IoType, Options, Quantize, parse_input_shape};
+pub use passes::{PASSES, pass, run_pass};
+pub use pipeline::{InputRange, Summary, convert};
+pub use source::read;

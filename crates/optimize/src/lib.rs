@@ -1,0 +1,67 @@
+//! Rewrites that make a model smaller or faster on any device.
+//!
+//! Each rule stands under the identity that it applies. Rules change results by rounding only, and
+//! leave even that alone where a step function such as `floor` would magnify it.
+
+mod activations;
+mod algebra;
+mod broadcasts;
+mod control;
+mod convolutions;
+mod formulas;
+mod indexing;
+mod quantized;
+mod shapes;
+mod transposes;
+mod weights;
+
+use litesmith_ir::rewrite::Rule;
+
+/// Replaces calls by their bodies, and conditionals that are decided by their branches.
+pub fn inline() -> Vec<Rule<'static>> {
+    control::rules()
+}
+
+/// Tidies reshapes. No other rule undoes these, so they are safe to run beside any.
+pub fn reshapes() -> Vec<Rule<'static>> {
+    shapes::rules()
+}
+
+/// Removes what has no effect, and brings ops into the forms that other rules look for.
+pub fn simplify() -> Vec<Rule<'static>> {
+    [
+        algebra::rules,
+        shapes::rules,
+        indexing::rules,
+        broadcasts::rules,
+        transposes::rules,
+        quantized::rules,
+    ]
+    .into_iter()
+    .flat_map(|rules| rules())
+    .collect()
+}
+
+/// Finds whole ops that a model spells out.
+pub fn recognise() -> Vec<Rule<'static>> {
+    activations::rules().into_iter().chain(formulas::rules()).collect()
+}
+
+/// Moves work into convolutions and fully connected layers.
+pub fn fuse() -> Vec<Rule<'static>> {
+    convolutions::rules().into_iter().chain(weights::rules()).collect()
+}
+
+/// Every rule. Recognition comes first, before the others take a pattern apart.
+pub fn all() -> Vec<Rule<'static>> {
+    [inline, recognise, simplify, fuse].into_iter().flat_map(|rules| rules()).collect()
+}
+
+/// What every file of rules imports.
+mod prelude {
+    pub use litesmith_ir::ops::*;
+    pub use litesmith_ir::rewrite::{
+        Match, Miss, Rewrite, Rewriter, Rule, first_match, guard, pattern,
+    };
+    pub use litesmith_ir::{DType, Dim, Value, Values, rules};
+}

@@ -1,0 +1,48 @@
+//! Rewrites the ops that a target refuses into ones that it takes.
+
+use litesmith_ir::ops::Op;
+use litesmith_ir::rewrite::{Match, Miss, Rewriter, Rule};
+use litesmith_ir::{DType, Value, Values};
+
+use crate::{Obstacle, Target, data_operands, fusion};
+
+impl Target {
+    /// The rules that fit a graph to this target. [`Target::check`] tells what they could not.
+    pub fn fitting(&self) -> Vec<Rule<'_>> {
+        let mut rules = litesmith_optimize::reshapes();
+        rules.push(Rule::new("decompose", |r, op| self.decompose(r, op)));
+        rules.push(Rule::new("widen_elements", |r, op| self.widen_elements(r, op)));
+        rules.extend(fusion::rules());
+        rules
+    }
+
+    /// An op that the target refuses becomes its decomposition, which is fitted in turn.
+    fn decompose(&self, r: &mut Rewriter, op: &Op) -> Match<Values> {
+        self.obstacle(r, r.root()).ok_or(Miss::Absent)?;
+        op.decompose(r)?.ok_or(Miss::Absent)
+    }
+
+    /// An op on a type that has no kernel runs on a wider one, between casts.
+    fn widen_elements(&self, r: &mut Rewriter, op: &Op) -> Match<Values> {
+        let Some(Obstacle::Type(narrow)) = self.obstacle(r, r.root()) else {
+            return Err(Miss::Absent);
+        };
+        let wide = match narrow {
+            DType::F16 => DType::F32,
+            DType::Bool | DType::I8 | DType::U8 | DType::I16 | DType::U16 => DType::I32,
+            DType::U32 => DType::I64,
+            _ => return Err(Miss::Guard("no wider type holds the values")),
+        };
+        let (data, mut operands) = (data_operands(op), op.operands());
+        for operand in operands.iter_mut().filter(|operand| data.contains(operand)) {
+            *operand = r.build(operand.cast(wide))?;
+        }
+        let (widened, originals) =
+            (r.op_with_results(op.with_leading_operands(&operands))?, r.results(r.root()).to_vec());
+        let narrowed = |(result, original): (Value, Value)| {
+            let dtype = r.dtype(original);
+            Ok(r.build(result.cast(dtype))?)
+        };
+        widened.into_iter().zip(originals).map(narrowed).collect()
+    }
+}

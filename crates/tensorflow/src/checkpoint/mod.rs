@@ -1,0 +1,130 @@
+//! A SavedModel's `variables` folder: an index, and shards of raw values that we map and never copy.
+
+mod slices;
+mod table;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use crc_fast::CrcAlgorithm;
+use litesmith_ir::{Constant, Diagnostic, Result, Storage, ensure, error};
+use prost::Message;
+use rayon::prelude::*;
+
+use crate::proto::{BundleEntry, BundleHeader, damaged};
+use crate::tensors;
+
+const COPY_AGAIN: &str = "copy or download the model again";
+
+pub struct Checkpoint {
+    folder: PathBuf,
+    entries: BTreeMap<Vec<u8>, Bytes>,
+    shard_count: i32,
+    shards: BTreeMap<i32, Storage>,
+    /// What has been handed out, for `verify`.
+    used: Vec<Used>,
+}
+
+struct Used {
+    bytes: Storage,
+    checksum: u32,
+    shard: i32,
+}
+
+impl Checkpoint {
+    pub fn open(folder: &Path) -> Result<Self> {
+        let path = folder.join("variables.index");
+        let index = Storage::map(&path).map_err(|cause| {
+            Diagnostic::unreadable(&path, cause)
+                .note("the model has variables, whose values are in its `variables` folder")
+        })?;
+        let entries: Option<BTreeMap<_, _>> = table::read(&index.bytes()).map(BTreeMap::from_iter);
+        let header = entries
+            .as_ref()
+            .and_then(|entries| BundleHeader::decode(entries.get(&b""[..])?.clone()).ok());
+        let (Some(entries), Some(header)) = (entries, header) else {
+            return Err(
+                Diagnostic::unreadable(&path, "it is damaged or cut short").help(COPY_AGAIN)
+            );
+        };
+        ensure!(!header.big_endian, "{} was written on a big-endian machine", path.display());
+        Ok(Self {
+            folder: folder.into(),
+            entries,
+            shard_count: header.shards,
+            shards: BTreeMap::new(),
+            used: Vec::new(),
+        })
+    }
+
+    /// The values are unchecked until [`Checkpoint::verify`] is called.
+    pub fn get(&mut self, key: &[u8]) -> Result<Constant> {
+        let entry = self.entry(key)?;
+        if entry.slices.is_empty() {
+            return self.load(&entry);
+        }
+        let piece = |slice| Ok((slice, self.load(&self.entry(&slices::key(key, slice))?)?));
+        let pieces = entry.slices.iter().map(piece).collect::<Result<Vec<_>>>()?;
+        slices::assemble(&tensors::extents(entry.shape.as_ref())?, &pieces).map_err(|error| {
+            error.context(format!("`{}` is damaged", String::from_utf8_lossy(key)))
+        })
+    }
+
+    fn entry(&self, key: &[u8]) -> Result<BundleEntry> {
+        let missing = || {
+            error!("{} has no value for `{}`", self.folder.display(), String::from_utf8_lossy(key))
+        };
+        let entry = self
+            .entries
+            .get(key)
+            .ok_or_else(|| missing().help("the folder may belong to another model"))?;
+        BundleEntry::decode(entry.clone()).map_err(damaged)
+    }
+
+    fn shard_path(&self, shard: i32) -> PathBuf {
+        self.folder.join(format!("variables.data-{shard:05}-of-{:05}", self.shard_count))
+    }
+
+    fn load(&mut self, entry: &BundleEntry) -> Result<Constant> {
+        if !self.shards.contains_key(&entry.shard) {
+            let path = self.shard_path(entry.shard);
+            self.shards.insert(
+                entry.shard,
+                Storage::map(&path).map_err(|cause| Diagnostic::unreadable(&path, cause))?,
+            );
+        }
+        let (shard, end) = (&self.shards[&entry.shard], entry.offset.saturating_add(entry.size));
+        let bytes = shard
+            .part(entry.offset as usize..end as usize)
+            .ok_or_else(|| self.cut_short(entry.shard))?;
+        self.used.push(Used { bytes: bytes.clone(), checksum: entry.checksum, shard: entry.shard });
+        tensors::from_bytes(entry.dtype, &tensors::extents(entry.shape.as_ref())?, bytes)
+    }
+
+    fn cut_short(&self, shard: i32) -> Diagnostic {
+        let entries =
+            self.entries.values().filter_map(|entry| BundleEntry::decode(entry.clone()).ok());
+        let ends = entries
+            .filter(|entry| entry.shard == shard)
+            .map(|entry| entry.offset.saturating_add(entry.size));
+        let (found, needed) = (self.shards[&shard].len(), ends.max().unwrap_or(0));
+        let cause = format!("it is cut short, with {found} bytes of {needed}");
+        Diagnostic::unreadable(&self.shard_path(shard), cause).help(COPY_AGAIN)
+    }
+
+    /// Checks every value that `get` has returned against its checksum.
+    pub fn verify(&self) -> Result<()> {
+        let is_damaged = |used: &&Used| {
+            table::mask(used.bytes.checksum(CrcAlgorithm::Crc32Iscsi)) != used.checksum
+        };
+        match self.used.par_iter().find_first(is_damaged) {
+            Some(used) => Err(Diagnostic::unreadable(
+                &self.shard_path(used.shard),
+                "it is damaged: a checksum does not match",
+            )
+            .help(COPY_AGAIN)),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Convolutions, pools, products, normalisation and resizing.
+
+use litesmith_ir::compose::{Convolution, Edges};
+
+use super::prelude::*;
+
+pub const OPS: Table = &[
+    ("Conv2D", |n| convolve(n, false)),
+    ("DepthwiseConv2dNative", |n| convolve(n, true)),
+    ("Conv2DBackpropInput", convolve_transposed),
+    ("MaxPool", |n| pool(n, PoolKind::Max)),
+    ("AvgPool", |n| pool(n, PoolKind::Average)),
+    ("MatMul", |n| matmul(n, ["transpose_a", "transpose_b"])),
+    ("BatchMatMul BatchMatMulV2 BatchMatMulV3", |n| matmul(n, ["adj_x", "adj_y"])),
+    ("Einsum", einsum),
+    ("BiasAdd BiasAddV1", bias_add),
+    ("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3", batch_norm),
+    ("Softmax", |n| normalize(n, NormalizeKind::Softmax)),
+    ("LogSoftmax", |n| normalize(n, NormalizeKind::LogSoftmax)),
+    ("ResizeBilinear", |n| resize(n, ResizeKind::Bilinear)),
+    ("ResizeNearestNeighbor", |n| resize(n, ResizeKind::Nearest)),
+];
+
+/// Whether a node's images have their channels first or last. Ours have them last.
+#[derive(Clone, Copy)]
+pub struct Format {
+    channels_first: bool,
+}
+
+impl Format {
+    pub fn of(n: &Node) -> Result<Self> {
+        let name = n.text("data_format")?;
+        ensure!(name != "NCHW_VECT_C", "the layout {name} is for GPUs only");
+        Ok(Self { channels_first: name.starts_with("NC") })
+    }
+
+    pub fn channels_last(self, n: &mut Node, images: Value) -> Result<Value> {
+        let last = n.type_of(images).axis(-1)?;
+        if self.channels_first { n.move_axis(images, 1, last) } else { Ok(images) }
+    }
+
+    pub fn restore(self, n: &mut Node, images: Value) -> Result<Value> {
+        let last = n.type_of(images).axis(-1)?;
+        if self.channels_first { n.move_axis(images, last, 1) } else { Ok(images) }
+    }
+
+    /// One item for each axis, with that of the channels moved to the end.
+    fn reorder<T>(self, mut items: Vec<T>) -> Vec<T> {
+        if self.channels_first && items.len() > 1 {
+            items[1..].rotate_left(1);
+        }
+        items
+    }
+
+    /// An attribute with a number for each axis, which must be 1 for the batch and the channels.
+    fn spatial(self, n: &Node, name: &str, axes: usize) -> Result<Vec<usize>> {
+        match &self.reorder(n.ints(name)?)[..] {
+            [] => Ok(vec![1; axes]),
+            [1, sizes @ .., 1] if sizes.len() == axes && sizes.iter().all(|&size| size > 0) => {
+                Ok(sizes.iter().map(|&size| size as usize).collect())
+            }
+            other => bail!("`{name}` of {other:?} is not supported"),
+        }
+    }
+
+    fn edges(self, n: &Node) -> Result<Edges> {
+        Ok(match n.text("padding")?.as_str() {
+            "SAME" => Edges::Same,
+            "VALID" => Edges::Valid,
+            _ => match &self.reorder(n.ints("explicit_paddings")?.as_chunks().0.to_vec())[..] {
+                [[0, 0], pairs @ .., [0, 0]] => Edges::Explicit(pairs.to_vec()),
+                other => bail!("a padding of {other:?} is not supported"),
+            },
+        })
+    }
+
+    fn convolution(self, n: &Node, axes: usize) -> Result<Convolution> {
+        let (stride, dilation) =
+            (self.spatial(n, "strides", axes)?, self.spatial(n, "dilations", axes)?);
+        Ok(Convolution { stride, dilation, edges: self.edges(n)? })
+    }
+}
+
+fn spatial_axes(n: &Node, filter: Value) -> Result<usize> {
+    n.rank(filter).checked_sub(2).ok_or_else(|| error!("the filter is {}", n.type_of(filter)))
+}
+
+fn convolve(n: &mut Node, depthwise: bool) -> Result<Items> {
+    let ([input, filter], format) = (n.operands()?, Format::of(n)?);
+    let (how, input) =
+        (format.convolution(n, spatial_axes(n, filter)?)?, format.channels_last(n, input)?);
+    let result = if depthwise {
+        n.convolve_depthwise(input, filter, &how)?
+    } else {
+        n.convolve(input, filter, &how)?
+    };
+    one(format.restore(n, result)?)
+}
+
+fn convolve_transposed(n: &mut Node) -> Result<Items> {
+    let ([_, filter, input], format) = (n.operands()?, Format::of(n)?);
+    let (how, input) =
+        (format.convolution(n, spatial_axes(n, filter)?)?, format.channels_last(n, input)?);
+    let (shape, axes) = (n.sizes_at(0)?, format.reorder((0..n.rank(input) as i64).collect()));
+    let indices = n.vector(&axes);
+    let shape = if axes.is_sorted() {
+        shape
+    } else {
+        n.op(Gather { input: shape, indices, axis: 0, batch_axes: 0 })?
+    };
+    let result = n.convolve_transposed(input, filter, shape, &how)?;
+    one(format.restore(n, result)?)
+}
+
+fn pool(n: &mut Node, kind: PoolKind) -> Result<Items> {
+    let (input, format) = (n.operand(0)?, Format::of(n)?);
+    let axes = spatial_axes(n, input)?;
+    let (size, how) = (format.spatial(n, "ksize", axes)?, format.convolution(n, axes)?);
+    let input = format.channels_last(n, input)?;
+    let result = n.pool(kind, input, &size, &how)?;
+    one(format.restore(n, result)?)
+}
+
+fn matmul(n: &mut Node, flags: [&str; 2]) -> Result<Items> {
+    let [lhs, rhs] = n.operands()?;
+    n.give(MatMul { lhs, rhs, transpose_lhs: n.flag(flags[0])?, transpose_rhs: n.flag(flags[1])? })
+}
+
+fn einsum(n: &mut Node) -> Result<Items> {
+    let (equation, operands) = (n.text("equation")?, n.all_operands()?);
+    one(n.einsum(&equation, &operands)?)
+}
+
+fn bias_add(n: &mut Node) -> Result<Items> {
+    let ([input, bias], format) = (n.operands()?, Format::of(n)?);
+    let input = format.channels_last(n, input)?;
+    let sum = n.build(input + bias)?;
+    one(format.restore(n, sum)?)
+}
+
+fn batch_norm(n: &mut Node) -> Result<Items> {
+    let ([input, scale, offset, mut mean, mut variance], format) = (n.operands()?, Format::of(n)?);
+    let (x, epsilon) = (format.channels_last(n, input)?, n.float_or("epsilon", 1e-4)?);
+    let training = n.flag_or("is_training", true)?;
+    if training {
+        let axes: Vec<usize> = (0..n.rank(x) - 1).collect();
+        [mean, variance] = n.moments(x, &axes)?;
+    }
+    let normalized = n.batch_norm(x, [scale, offset, mean, variance], epsilon.into())?;
+    let result = format.restore(n, normalized)?;
+    // In training the other outputs are running averages, which only an optimizer step uses.
+    if training { one(result) } else { many([result, mean, variance]) }
+}
+
+fn normalize(n: &mut Node, kind: NormalizeKind) -> Result<Items> {
+    let input = n.operand(0)?;
+    n.give(Normalize { kind, input })
+}
+
+fn resize(n: &mut Node, kind: ResizeKind) -> Result<Items> {
+    let (mut input, size) = (n.operand(0)?, n.sizes_at(1)?);
+    if kind == ResizeKind::Bilinear {
+        input = n.build(input.cast(DType::F32))?;
+    }
+    n.give(Resize {
+        kind,
+        input,
+        size,
+        align_corners: n.flag("align_corners")?,
+        half_pixel: n.flag("half_pixel_centers")?,
+    })
+}

@@ -1,0 +1,114 @@
+//! TensorFlow's element types, shapes and tensors in our terms.
+
+use litesmith_ir::{Constant, DType, Dim, Result, Storage, Tensor, Type, bail, ensure, error};
+use litesmith_kernels::strided::Layout;
+use litesmith_tensor::Extents;
+
+use crate::proto::{Shape, TensorProto};
+
+pub const HALF: i32 = 19;
+pub const BFLOAT16: i32 = 14;
+
+/// The type that values are stored in.
+pub fn stored_dtype(code: i32) -> Result<DType> {
+    // A reference to a variable has its element's code plus 100.
+    Ok(match code % 100 {
+        1 => DType::F32,
+        2 => DType::F64,
+        3 => DType::I32,
+        4 => DType::U8,
+        5 => DType::I16,
+        6 => DType::I8,
+        9 => DType::I64,
+        10 => DType::Bool,
+        17 | BFLOAT16 => DType::U16,
+        HALF => DType::F16,
+        22 => DType::U32,
+        code => {
+            let names = [
+                (7, "string"),
+                (8, "complex64"),
+                (18, "complex128"),
+                (20, "resource"),
+                (21, "variant"),
+                (23, "uint64"),
+            ];
+            let name = names
+                .iter()
+                .find(|(known, _)| *known == code)
+                .map_or("quantized or 8-bit float", |(_, name)| name);
+            bail!("{name} tensors are not supported")
+        }
+    })
+}
+
+/// The type that values are computed in. Sixteen-bit floats save time in training, but devices have
+/// no kernels for them, and `f32` gives the same results with less rounding.
+pub fn dtype(code: i32) -> Result<DType> {
+    if matches!(code % 100, HALF | BFLOAT16) { Ok(DType::F32) } else { stored_dtype(code) }
+}
+
+/// `None` if the rank is unknown.
+pub fn dims(shape: Option<&Shape>) -> Option<Vec<Dim>> {
+    let dims = &shape.filter(|shape| !shape.unknown_rank)?.dims;
+    Some(dims.iter().map(|dim| if dim.size < 0 { Dim::Unknown } else { dim.size.into() }).collect())
+}
+
+pub fn extents(shape: Option<&Shape>) -> Result<Extents> {
+    let ty = Type::new(DType::Bool, dims(shape).unwrap_or_default());
+    ty.check()?;
+    ty.extents().ok_or_else(|| error!("a stored tensor has an open shape"))
+}
+
+/// Raw values of TensorFlow's type `code`, in the type that they are computed in.
+pub fn from_bytes(code: i32, shape: &[usize], bytes: Storage) -> Result<Constant> {
+    let (stored, len) = (stored_dtype(code)?, bytes.len());
+    let constant = Constant::from_storage(stored, shape, bytes);
+    let constant =
+        constant.ok_or_else(|| error!("{len} bytes do not make {}", Type::fixed(stored, shape)))?;
+    Ok(match code % 100 {
+        HALF => constant.to_tensor().cast(DType::F32).into(),
+        BFLOAT16 => {
+            let widen = |&bits: &u16| f32::from_bits(u32::from(bits) << 16);
+            Constant::new(
+                shape,
+                &constant.to_tensor().values().iter().map(widen).collect::<Vec<_>>(),
+            )
+        }
+        _ => constant,
+    })
+}
+
+/// `file` is what the message was decoded from.
+pub fn constant(proto: &TensorProto, file: &Storage) -> Result<Constant> {
+    let (stored, shape) = (stored_dtype(proto.dtype)?, extents(proto.shape.as_ref())?);
+    if !proto.content.is_empty() {
+        return from_bytes(proto.dtype, &shape, file.adopt(proto.content.clone()));
+    }
+    fn list<T: Copy + Into<i64>>(dtype: DType, values: &[T]) -> Tensor {
+        Tensor::from_i64s(
+            dtype,
+            &[values.len()],
+            &values.iter().map(|&x| x.into()).collect::<Vec<_>>(),
+        )
+    }
+    let listed = match stored {
+        _ if matches!(proto.dtype, HALF | BFLOAT16) => list(DType::U16, &proto.half_bits),
+        DType::F32 => Tensor::new(&[proto.floats.len()], &proto.floats),
+        DType::F64 => Tensor::new(&[proto.doubles.len()], &proto.doubles),
+        DType::I64 => list(stored, &proto.longs),
+        DType::Bool => list(stored, &proto.flags),
+        DType::U32 => list(stored, &proto.unsigned),
+        _ => list(stored, &proto.ints),
+    };
+    let (count, width, mut bytes) =
+        (shape.iter().product::<usize>(), stored.width(), listed.bytes().to_vec());
+    ensure!(listed.len() <= count.max(1), "a constant has more values than its shape");
+    if listed.len() <= 1 {
+        bytes.resize(width, 0);
+        let one = from_bytes(proto.dtype, &[], Storage::owned(bytes))?;
+        return Ok(one.strided(&shape, |_| Layout::broadcast(&[], shape.len())));
+    }
+    bytes.extend(bytes[bytes.len() - width..].repeat(count - listed.len()));
+    from_bytes(proto.dtype, &shape, Storage::owned(bytes))
+}

@@ -1,0 +1,128 @@
+//! Writes a file's weights. Threads evaluate tiles of the constants' recipes and put each in its
+//! place, so memory stays small and the bytes do not depend on the number of threads.
+
+use std::io::{self, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use litesmith_ir::{Module, Result};
+use litesmith_kernels::Pool;
+use rayon::prelude::*;
+
+use crate::encode::{Encoded, LENGTH_PREFIX, encode};
+use crate::model::Model;
+
+/// Small pieces are gathered into writes of about this many bytes.
+const WRITE_BYTES: u64 = 128 * 1024;
+
+/// A `.tflite` file, laid out but with its weights not yet computed.
+pub struct File {
+    encoded: Encoded,
+    operators: usize,
+    oldest_runtime: String,
+}
+
+/// A tile of one buffer. The first one brings the padding and the length before it.
+struct Piece {
+    buffer: usize,
+    tile: Range<usize>,
+    place: Range<u64>,
+}
+
+impl File {
+    /// Every op of `module` must be one that LiteRT has an operator for.
+    pub fn new(module: &Module) -> Result<Self> {
+        let model = Model::new(module)?;
+        let operators = model.subgraphs.iter().map(|subgraph| subgraph.operators.len()).sum();
+        let release = model.oldest_runtime();
+        Ok(Self {
+            encoded: encode(module, &model),
+            operators,
+            oldest_runtime: format!("{}.{}", release / 100, release % 100),
+        })
+    }
+
+    pub fn byte_len(&self) -> u64 {
+        self.encoded.len
+    }
+
+    pub fn operator_count(&self) -> usize {
+        self.operators
+    }
+
+    /// The first LiteRT or TensorFlow Lite release that has all of the file's operators.
+    pub fn oldest_runtime(&self) -> &str {
+        &self.oldest_runtime
+    }
+
+    /// `wrote` is told the size of each write.
+    pub fn write(
+        &self,
+        mut out: impl Write + Seek + Send,
+        wrote: &(dyn Fn(u64) + Sync),
+    ) -> io::Result<()> {
+        out.write_all(&self.encoded.header)?;
+        wrote(self.encoded.header.len() as u64);
+        let (batches, next, out) = (self.batches(), AtomicUsize::new(0), Mutex::new(out));
+        let put = |at: u64, bytes: &[u8]| {
+            let mut out = out.lock().expect("a writer does not panic");
+            out.seek(SeekFrom::Start(at))
+                .and_then(|_| out.write_all(bytes))
+                .inspect(|()| wrote(bytes.len() as u64))
+        };
+        // Batches are taken in order, so the threads read the same weights at the same time.
+        let work = |_| {
+            let (mut pool, mut staged) = (Pool::default(), Vec::new());
+            while let Some(batch) = batches.get(next.fetch_add(1, Ordering::Relaxed)) {
+                self.write_batch(batch, &mut pool, &mut staged, put)
+                    .inspect_err(|_| next.store(batches.len(), Ordering::Relaxed))?;
+            }
+            Ok(())
+        };
+        (0..rayon::current_num_threads()).into_par_iter().with_max_len(1).try_for_each(work)
+    }
+
+    fn batches(&self) -> Vec<Vec<Piece>> {
+        let (mut batches, mut end) = (Vec::<Vec<Piece>>::new(), self.encoded.header.len() as u64);
+        for (buffer, (start, constant)) in self.encoded.buffers.iter().enumerate() {
+            for tile in constant.tiles() {
+                let place = end..start + (tile.end * constant.dtype().width()) as u64;
+                end = place.end;
+                let piece = Piece { buffer, tile, place };
+                match batches.last_mut().filter(|batch| end - batch[0].place.start <= WRITE_BYTES) {
+                    Some(batch) => batch.push(piece),
+                    None => batches.push(vec![piece]),
+                }
+            }
+        }
+        batches
+    }
+
+    fn write_batch(
+        &self,
+        batch: &[Piece],
+        pool: &mut Pool,
+        staged: &mut Vec<u8>,
+        put: impl Fn(u64, &[u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let first = batch[0].place.start;
+        staged.clear();
+        for Piece { buffer, tile, .. } in batch {
+            let (start, constant) = &self.encoded.buffers[*buffer];
+            if tile.start == 0 {
+                staged.resize((start - LENGTH_PREFIX - first) as usize, 0);
+                staged.extend((constant.byte_len() as u32).to_le_bytes());
+            }
+            // A large tile goes out from where it lies.
+            constant.with_bytes(tile.clone(), pool, |bytes| {
+                match bytes.len() as u64 > WRITE_BYTES {
+                    true => put(first + staged.len() as u64, bytes),
+                    false => staged.write_all(bytes),
+                }
+            })?;
+            constant.release(tile.clone());
+        }
+        if staged.is_empty() { Ok(()) } else { put(first, staged) }
+    }
+}
