@@ -28,19 +28,6 @@ impl Function {
 }
 
 impl Module {
-    /// Adds a function, or only its signatures if an equal function is there.
-    pub fn add(&mut self, function: Function) {
-        let equal = |known: &&mut Function| {
-            (&known.input_names, &known.output_names)
-                == (&function.input_names, &function.output_names)
-                && known.graph.same_as(&function.graph)
-        };
-        match self.functions.iter_mut().find(equal) {
-            Some(known) => known.signatures.extend(function.signatures),
-            None => self.functions.push(function),
-        }
-    }
-
     /// How many ops there are, those in regions too.
     pub fn op_count(&self) -> usize {
         let mut count = 0;

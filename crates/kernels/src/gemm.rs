@@ -228,11 +228,8 @@ impl Product<'_> {
                 }
             }
         }
-        let low = S::f32s::splat(simd, self.epilogue.clamp.low);
-        let high = S::f32s::splat(simd, self.epilogue.clamp.high);
         for sum in sums.as_flattened_mut() {
-            // In this order x86 passes a NaN on, as Arm does in either.
-            *sum = high.min(low.max(*sum));
+            *sum = self.epilogue.clamp.apply_to_vector(simd, *sum);
         }
         if self.rhs.columns >= lanes {
             for (row, sums) in sums.into_iter().enumerate() {

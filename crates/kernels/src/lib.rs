@@ -19,6 +19,7 @@ pub mod window;
 
 pub use buffer::{Buffer, Pool};
 pub use cpu::Cpu;
+use fearless_simd::{Simd, SimdFloat};
 
 /// The bounds that a fused activation puts on a result.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,5 +36,11 @@ impl Clamp {
     pub fn apply(self, x: f32) -> f32 {
         let x = if x < self.low { self.low } else { x };
         if x > self.high { self.high } else { x }
+    }
+
+    /// In this order x86 passes a NaN on, as Arm does in either.
+    #[inline(always)]
+    fn apply_to_vector<S: Simd, V: SimdFloat<S, Element = f32>>(self, simd: S, x: V) -> V {
+        V::splat(simd, self.high).min(V::splat(simd, self.low).max(x))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use fearless_simd::dispatch;
+use fearless_simd::{Simd, dispatch, f32x4, prelude::*};
 
 use crate::gemm::Epilogue;
 use crate::{Clamp, Cpu};
@@ -48,76 +48,12 @@ impl Window {
     }
 }
 
-/// How the taps of `W` neighbouring channels are combined.
-trait Combine: Sync {
-    fn start<const W: usize>(&self, channel: usize) -> [f32; W];
-    /// `weight` is the index of the first channel's weight for this tap.
-    fn add<const W: usize>(&self, sums: &mut [f32; W], values: &[f32; W], weight: usize);
-    fn finish(&self, sum: f32, _taps: usize) -> f32 {
-        sum
-    }
-}
-
-#[inline(always)]
-fn lanes<const W: usize>(values: &[f32], at: usize) -> &[f32; W] {
-    values[at..at + W].try_into().expect("the range has that length")
-}
-
-struct Weighted<'a> {
-    filter: &'a [f32],
-    bias: Option<&'a [f32]>,
-}
-
-impl Combine for Weighted<'_> {
-    #[inline(always)]
-    fn start<const W: usize>(&self, channel: usize) -> [f32; W] {
-        self.bias.map_or([0.0; W], |bias| *lanes(bias, channel))
-    }
-
-    #[inline(always)]
-    fn add<const W: usize>(&self, sums: &mut [f32; W], values: &[f32; W], weight: usize) {
-        let weights = lanes::<W>(self.filter, weight);
-        for lane in 0..W {
-            sums[lane] += values[lane] * weights[lane];
-        }
-    }
-}
-
-struct Largest;
-
-impl Combine for Largest {
-    #[inline(always)]
-    fn start<const W: usize>(&self, _: usize) -> [f32; W] {
-        [f32::NEG_INFINITY; W]
-    }
-
-    #[inline(always)]
-    fn add<const W: usize>(&self, largest: &mut [f32; W], values: &[f32; W], _: usize) {
-        for lane in 0..W {
-            largest[lane] = if values[lane] > largest[lane] { values[lane] } else { largest[lane] };
-        }
-    }
-}
-
-struct Average;
-
-impl Combine for Average {
-    #[inline(always)]
-    fn start<const W: usize>(&self, _: usize) -> [f32; W] {
-        [0.0; W]
-    }
-
-    #[inline(always)]
-    fn add<const W: usize>(&self, sums: &mut [f32; W], values: &[f32; W], _: usize) {
-        for lane in 0..W {
-            sums[lane] += values[lane];
-        }
-    }
-
-    #[inline(always)]
-    fn finish(&self, sum: f32, taps: usize) -> f32 {
-        sum / taps as f32
-    }
+/// How the taps of a window are combined.
+#[derive(Clone, Copy)]
+enum Combine<'a> {
+    Weighted(&'a [f32]),
+    Largest,
+    Average,
 }
 
 /// `filter` is `[height, width, channels]`.
@@ -125,74 +61,155 @@ pub fn depthwise(
     cpu: Cpu,
     (window, input): (&Window, &[f32]),
     filter: &[f32],
-    Epilogue { bias, clamp }: Epilogue,
+    epilogue: Epilogue,
     out: &mut [f32],
 ) {
-    Slide { window, input, clamp, combine: Weighted { filter, bias } }.run(cpu, out);
+    Slide { window, input, epilogue }.run(cpu, || Combine::Weighted(filter), out);
 }
 
 pub fn max_pool(cpu: Cpu, (window, input): (&Window, &[f32]), clamp: Clamp, out: &mut [f32]) {
-    Slide { window, input, clamp, combine: Largest }.run(cpu, out);
+    Slide { window, input, epilogue: Epilogue { bias: None, clamp } }.run(
+        cpu,
+        || Combine::Largest,
+        out,
+    );
 }
 
 /// Padding does not count towards the average.
 pub fn average_pool(cpu: Cpu, (window, input): (&Window, &[f32]), clamp: Clamp, out: &mut [f32]) {
-    Slide { window, input, clamp, combine: Average }.run(cpu, out);
+    Slide { window, input, epilogue: Epilogue { bias: None, clamp } }.run(
+        cpu,
+        || Combine::Average,
+        out,
+    );
 }
 
-struct Slide<'a, C> {
+struct Slide<'a> {
     window: &'a Window,
     input: &'a [f32],
-    clamp: Clamp,
-    combine: C,
+    epilogue: Epilogue<'a>,
 }
 
-impl<C: Combine> Slide<'_, C> {
-    fn run(&self, cpu: Cpu, out: &mut [f32]) {
+/// The part of one window that lies inside the image.
+struct Taps {
+    rows: usize,
+    columns: usize,
+    /// Where the first tap's channels start, in the input and in the filter.
+    pixel: usize,
+    weight: usize,
+}
+
+/// `N` vectors from `values`. With `SHORT`, the slice may end before they do.
+#[inline(always)]
+fn load<S: Simd, V: SimdFloat<S, Element = f32>, const N: usize, const SHORT: bool>(
+    simd: S,
+    values: &[f32],
+    at: usize,
+) -> [V; N] {
+    if SHORT {
+        return [V::from_fn(simd, |lane| values.get(at + lane).copied().unwrap_or(0.0)); N];
+    }
+    let (values, mut vectors) = (&values[at..at + N * V::LEN], [V::splat(simd, 0.0); N]);
+    for (index, vector) in vectors.iter_mut().enumerate() {
+        *vector = V::from_slice(simd, &values[index * V::LEN..][..V::LEN]);
+    }
+    vectors
+}
+
+impl<'a> Slide<'a> {
+    /// `combine` is a closure so that each kind gets loops of its own, with no test inside them.
+    fn run(&self, cpu: Cpu, combine: impl Fn() -> Combine<'a> + Sync, out: &mut [f32]) {
         let Window { channels, size, output, .. } = *self.window;
         let row_len = output[1] * channels;
         cpu.for_rows(out, row_len, row_len * size[0] * size[1], |first, out| {
             for (row, out) in (first..).zip(out.chunks_exact_mut(row_len)) {
-                dispatch!(cpu.level, _ => match channels {
-                    64.. if channels % 64 == 0 || channels > 256 => self.row::<64>(row, out),
-                    48.. if channels % 48 == 0 => self.row::<48>(row, out),
-                    32.. => self.row::<32>(row, out),
-                    16.. => self.row::<16>(row, out),
-                    4.. => self.row::<4>(row, out),
-                    _ => self.row::<1>(row, out),
-                });
+                dispatch!(cpu.level, simd => self.row(simd, combine(), row, out));
             }
         });
     }
 
-    /// Arrays of `W` channels compile to vectors. The last array overlaps the one before it.
     #[inline(always)]
-    fn row<const W: usize>(&self, row: usize, out: &mut [f32]) {
-        let Window { channels, input, output, size, dilation, .. } = *self.window;
+    fn row<S: Simd>(&self, simd: S, combine: Combine, row: usize, out: &mut [f32]) {
+        let Window { channels, input, output, size, .. } = *self.window;
         let (ys, top) = self.window.taps_inside(0, row % output[0]);
         let top = row / output[0] * input[0] + top;
-        for (x, pixel) in out.chunks_exact_mut(channels).enumerate() {
+        for (x, out) in out.chunks_exact_mut(channels).enumerate() {
             let (xs, left) = self.window.taps_inside(1, x);
-            for channel in (0..channels).step_by(W) {
-                let channel = channel.min(channels - W);
-                let mut sums = self.combine.start::<W>(channel);
-                let mut line = (top * input[1] + left) * channels + channel;
-                for y in ys.clone() {
-                    let mut at = line;
-                    let mut weight = (y * size[1] + xs.start) * channels + channel;
-                    for _ in xs.clone() {
-                        self.combine.add(&mut sums, lanes(self.input, at), weight);
-                        at += dilation[1] * channels;
-                        weight += channels;
-                    }
-                    line += dilation[0] * input[1] * channels;
-                }
-                let out = &mut pixel[channel..channel + W];
-                for lane in 0..W {
-                    let result = self.combine.finish(sums[lane], ys.len() * xs.len());
-                    out[lane] = self.clamp.apply(result);
-                }
+            let (pixel, weight) =
+                ((top * input[1] + left) * channels, (ys.start * size[1] + xs.start) * channels);
+            let taps = Taps { rows: ys.len(), columns: xs.len(), pixel, weight };
+            let (lanes, mut channel) = (S::f32s::LEN, 0);
+            while channel < channels {
+                // The last vector overlaps the one before it.
+                channel += match (channels - channel) / lanes {
+                    4.. => self.vectors::<S, S::f32s, 4, false>(simd, combine, &taps, channel, out),
+                    2.. => self.vectors::<S, S::f32s, 2, false>(simd, combine, &taps, channel, out),
+                    _ if channels >= lanes => self.vectors::<S, S::f32s, 1, false>(
+                        simd,
+                        combine,
+                        &taps,
+                        channel.min(channels - lanes),
+                        out,
+                    ),
+                    _ if channels >= 4 => self.vectors::<S, f32x4<S>, 1, false>(
+                        simd,
+                        combine,
+                        &taps,
+                        channel.min(channels - 4),
+                        out,
+                    ),
+                    _ => self.vectors::<S, f32x4<S>, 1, true>(simd, combine, &taps, 0, out),
+                };
             }
         }
+    }
+
+    /// Computes `N` vectors of one pixel's channels, and returns how many channels those hold.
+    #[inline(always)]
+    fn vectors<S: Simd, V: SimdFloat<S, Element = f32>, const N: usize, const SHORT: bool>(
+        &self,
+        simd: S,
+        combine: Combine,
+        taps: &Taps,
+        channel: usize,
+        out: &mut [f32],
+    ) -> usize {
+        let Window { channels, input, size, dilation, .. } = *self.window;
+        let mut sums = match (combine, self.epilogue.bias) {
+            (Combine::Largest, _) => [V::splat(simd, f32::NEG_INFINITY); N],
+            (_, Some(bias)) => load::<S, V, N, SHORT>(simd, bias, channel),
+            (_, None) => [V::splat(simd, 0.0); N],
+        };
+        for y in 0..taps.rows {
+            let mut pixel = taps.pixel + y * dilation[0] * input[1] * channels + channel;
+            let mut weight = taps.weight + y * size[1] * channels + channel;
+            for _ in 0..taps.columns {
+                let values = load::<S, V, N, SHORT>(simd, self.input, pixel);
+                let weights = match combine {
+                    Combine::Weighted(filter) => load::<S, V, N, SHORT>(simd, filter, weight),
+                    _ => values,
+                };
+                for ((sum, value), weight) in sums.iter_mut().zip(values).zip(weights) {
+                    *sum = match combine {
+                        Combine::Weighted(_) => value.mul_add(weight, *sum),
+                        Combine::Largest => value.max(*sum),
+                        Combine::Average => *sum + value,
+                    };
+                }
+                (pixel, weight) = (pixel + dilation[1] * channels, weight + channels);
+            }
+        }
+        for (index, mut sum) in sums.into_iter().enumerate() {
+            if let Combine::Average = combine {
+                sum /= (taps.rows * taps.columns) as f32;
+            }
+            let result = self.epilogue.clamp.apply_to_vector(simd, sum);
+            if SHORT {
+                out.copy_from_slice(&result.as_slice()[..channels]);
+            } else {
+                result.store_slice(&mut out[channel + index * V::LEN..][..V::LEN]);
+            }
+        }
+        N * V::LEN
     }
 }

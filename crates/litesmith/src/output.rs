@@ -27,9 +27,14 @@ impl Output {
         Ok(output)
     }
 
-    pub fn write(&self, fill: impl FnOnce(&File) -> io::Result<()>) -> Result<()> {
+    /// `fill` writes exactly `len` bytes.
+    pub fn write(&self, len: u64, fill: impl FnOnce(&File) -> io::Result<()>) -> Result<()> {
         let replace = || {
             let file = self.temporary()?;
+            // With its space reserved, the file is written faster, and renaming it does not wait
+            // for the disk. Where that fails, the writes themselves will say why.
+            #[cfg(target_os = "linux")]
+            let _ = rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), 0, len);
             fill(file.as_file())?;
             file.persist(&self.path).map_err(io::Error::from)
         };

@@ -122,15 +122,16 @@ fn write(
         Format::Ir => stage(listener, "write", None, || {
             let text = text::print(module, text::Weights::Encoded);
             (summary.bytes_after, summary.ops_after) = (text.len() as u64, module.op_count());
-            output.write(|mut file| file.write_all(text.as_bytes()))
+            output.write(text.len() as u64, |mut file| file.write_all(text.as_bytes()))
         }),
         Format::Tflite => {
             let tflite = stage(listener, "lay out", None, || litesmith_tflite::File::new(module))?;
             (summary.bytes_after, summary.ops_after) = (tflite.byte_len(), tflite.operator_count());
             summary.oldest_runtime = Some(tflite.oldest_runtime().into());
             stage(listener, "write", Some(tflite.byte_len()), || {
-                output
-                    .write(|file| tflite.write(file, &|steps| listener(Event::Advanced { steps })))
+                output.write(tflite.byte_len(), |file| {
+                    tflite.write(file, &|steps| listener(Event::Advanced { steps }))
+                })
             })
         }
     }

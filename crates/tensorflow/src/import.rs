@@ -38,6 +38,13 @@ pub struct Edge {
     pub shape: Option<Shape>,
 }
 
+impl Edge {
+    /// What a caller sees of it.
+    pub fn interface(&self) -> (&str, i32, Option<&Shape>) {
+        (&self.name, self.dtype, self.shape.as_ref())
+    }
+}
+
 pub struct Importer<'a> {
     pub file: &'a Storage,
     pub library: &'a Library,
@@ -74,9 +81,9 @@ impl<'a> Importer<'a> {
         }
     }
 
-    pub fn signature(
+    pub fn function(
         &mut self,
-        name: &str,
+        signatures: Vec<String>,
         graph: &Body,
         inputs: &[Edge],
         outputs: &[Edge],
@@ -112,8 +119,8 @@ impl<'a> Importer<'a> {
         }
         let names = |edges: &[Edge]| edges.iter().map(|edge| edge.name.clone()).collect();
         let graph = std::mem::take(&mut self.builder).finish(&values);
-        self.module.add(Function {
-            signatures: vec![name.into()],
+        self.module.functions.push(Function {
+            signatures,
             input_names: names(inputs),
             output_names: names(outputs),
             graph,

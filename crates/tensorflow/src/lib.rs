@@ -3,6 +3,7 @@
 //! `saved_model` picks the signatures, `variables` finds each variable's value in the `checkpoint`,
 //! and `import` walks the graph, inlining functions and handing each node to its entry in `ops`.
 
+mod aliases;
 mod body;
 mod checkpoint;
 mod import;

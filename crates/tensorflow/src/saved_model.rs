@@ -6,6 +6,7 @@ use litesmith_ir::{Diagnostic, Module, Result, Storage, ensure, error};
 use prost::Message;
 
 use crate::Selection;
+use crate::aliases::{self, Core};
 use crate::body::{Body, Library};
 use crate::import::{Edge, Importer};
 use crate::proto::{self, MetaGraph, SavedModel, Signature, TensorInfo, damaged};
@@ -38,13 +39,22 @@ pub fn read_saved_model(path: &Path, file: &Storage, selection: &Selection) -> R
         .map_err(in_file)?;
 
     let mut importer = Importer::new(file, &library, variables, &selection.input_shapes);
+    let mut distinct: Vec<(Vec<String>, Option<Core>, [Vec<Edge>; 2])> = Vec::new();
     for (name, signature) in signatures {
-        importer.signature(
-            name,
-            &graph,
-            &edges(&graph, &signature.inputs)?,
-            &edges(&graph, &signature.outputs)?,
-        )?;
+        let ends = [edges(&graph, &signature.inputs)?, edges(&graph, &signature.outputs)?];
+        let core = aliases::core(&graph, &library, &ends[0], &ends[1]);
+        let alike = |a: &Vec<Edge>, b: &Vec<Edge>| {
+            a.iter().map(Edge::interface).eq(b.iter().map(Edge::interface))
+        };
+        match distinct.iter_mut().find(|(_, known, other)| {
+            core.is_some() && *known == core && (0..2).all(|i| alike(&ends[i], &other[i]))
+        }) {
+            Some((names, ..)) => names.push(name.into()),
+            None => distinct.push((vec![name.into()], core, ends)),
+        }
+    }
+    for (names, _, [inputs, outputs]) in distinct {
+        importer.function(names, &graph, &inputs, &outputs)?;
     }
     importer.finish()
 }

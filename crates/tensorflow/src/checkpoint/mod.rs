@@ -5,6 +5,8 @@ mod table;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use crc_fast::CrcAlgorithm;
@@ -15,6 +17,7 @@ use rayon::prelude::*;
 use crate::proto::{BundleEntry, BundleHeader, damaged};
 use crate::tensors;
 
+const WORTH_A_THREAD: usize = 64 * 1024;
 const COPY_AGAIN: &str = "copy or download the model again";
 
 pub struct Checkpoint {
@@ -23,13 +26,23 @@ pub struct Checkpoint {
     shard_count: i32,
     shards: BTreeMap<i32, Storage>,
     /// What has been handed out, for `verify`.
-    used: Vec<Used>,
+    used: Vec<Arc<Used>>,
 }
 
 struct Used {
     bytes: Storage,
     checksum: u32,
     shard: i32,
+    passed: AtomicBool,
+}
+
+impl Used {
+    fn is_intact(&self) -> bool {
+        let passed = self.passed.load(Ordering::Relaxed)
+            || table::mask(self.bytes.checksum(CrcAlgorithm::Crc32Iscsi)) == self.checksum;
+        self.passed.store(passed, Ordering::Relaxed);
+        passed
+    }
 }
 
 impl Checkpoint {
@@ -98,7 +111,17 @@ impl Checkpoint {
         let bytes = shard
             .part(entry.offset as usize..end as usize)
             .ok_or_else(|| self.cut_short(entry.shard))?;
-        self.used.push(Used { bytes: bytes.clone(), checksum: entry.checksum, shard: entry.shard });
+        let used = Arc::new(Used {
+            bytes: bytes.clone(),
+            checksum: entry.checksum,
+            shard: entry.shard,
+            passed: false.into(),
+        });
+        self.used.push(used.clone());
+        // Other threads get ahead with this while the graph is still being read.
+        if bytes.len() >= WORTH_A_THREAD {
+            rayon::spawn_fifo(move || _ = used.is_intact());
+        }
         tensors::from_bytes(entry.dtype, &tensors::extents(entry.shape.as_ref())?, bytes)
     }
 
@@ -115,10 +138,8 @@ impl Checkpoint {
 
     /// Checks every value that `get` has returned against its checksum.
     pub fn verify(&self) -> Result<()> {
-        let is_damaged = |used: &&Used| {
-            table::mask(used.bytes.checksum(CrcAlgorithm::Crc32Iscsi)) != used.checksum
-        };
-        match self.used.par_iter().find_first(is_damaged) {
+        // From the end, as the threads that got ahead work from the start.
+        match self.used.par_iter().rev().find_first(|used| !used.is_intact()) {
             Some(used) => Err(Diagnostic::unreadable(
                 &self.shard_path(used.shard),
                 "it is damaged: a checksum does not match",
