@@ -51,6 +51,7 @@ macro_rules! converted {
     };
 }
 
+#[allow(clippy::unnecessary_cast, reason = "the casts are made for every element type")]
 impl Tensor {
     /// A tensor with arbitrary contents, to be filled in.
     pub fn allocate(pool: &mut Pool, dtype: DType, shape: &[usize]) -> Self {

@@ -38,10 +38,23 @@ pub struct Edge {
     pub shape: Option<Shape>,
 }
 
-impl Edge {
-    /// What a caller sees of it.
-    pub fn interface(&self) -> (&str, i32, Option<&Shape>) {
-        (&self.name, self.dtype, self.shape.as_ref())
+/// Where a function of the model starts and ends, and what it is called.
+pub struct Interface {
+    pub signatures: Vec<String>,
+    pub inputs: Vec<Edge>,
+    pub outputs: Vec<Edge>,
+}
+
+impl Interface {
+    /// Whether callers would see the same inputs and outputs.
+    pub fn looks_like(&self, other: &Self) -> bool {
+        let seen = |edges: &[Edge]| {
+            edges
+                .iter()
+                .map(|edge| (edge.name.clone(), edge.dtype, edge.shape.clone()))
+                .collect::<Vec<_>>()
+        };
+        (seen(&self.inputs), seen(&self.outputs)) == (seen(&other.inputs), seen(&other.outputs))
     }
 }
 
@@ -81,13 +94,8 @@ impl<'a> Importer<'a> {
         }
     }
 
-    pub fn function(
-        &mut self,
-        signatures: Vec<String>,
-        graph: &Body,
-        inputs: &[Edge],
-        outputs: &[Edge],
-    ) -> Result<()> {
+    pub fn function(&mut self, graph: &Body, interface: Interface) -> Result<()> {
+        let Interface { signatures, ref inputs, ref outputs } = interface;
         let mut fed = FxHashMap::default();
         for (index, Edge { name, port, dtype, shape }) in inputs.iter().enumerate() {
             let at_input = |error: Diagnostic| error.at(format!("input `{name}`"));

@@ -8,7 +8,7 @@ use prost::Message;
 use crate::Selection;
 use crate::aliases::{self, Core};
 use crate::body::{Body, Library};
-use crate::import::{Edge, Importer};
+use crate::import::{Edge, Importer, Interface};
 use crate::proto::{self, MetaGraph, SavedModel, Signature, TensorInfo, damaged};
 use crate::variables::Variables;
 
@@ -39,23 +39,21 @@ pub fn read_saved_model(path: &Path, file: &Storage, selection: &Selection) -> R
         .map_err(in_file)?;
 
     let mut importer = Importer::new(file, &library, variables, &selection.input_shapes);
-    let mut distinct: Vec<(Vec<String>, Option<Core>, [Vec<Edge>; 2])> = Vec::new();
+    let mut distinct: Vec<(Option<Core>, Interface)> = Vec::new();
     for (name, signature) in signatures {
-        let ends = [edges(&graph, &signature.inputs)?, edges(&graph, &signature.outputs)?];
-        let core = aliases::core(&graph, &library, &ends[0], &ends[1]);
-        let alike = |a: &Vec<Edge>, b: &Vec<Edge>| {
-            a.iter().map(Edge::interface).eq(b.iter().map(Edge::interface))
-        };
-        match distinct.iter_mut().find(|(_, known, other)| {
-            core.is_some() && *known == core && (0..2).all(|i| alike(&ends[i], &other[i]))
-        }) {
-            Some((names, ..)) => names.push(name.into()),
-            None => distinct.push((vec![name.into()], core, ends)),
+        let (inputs, outputs) =
+            (edges(&graph, &signature.inputs)?, edges(&graph, &signature.outputs)?);
+        let core = aliases::core(&graph, &library, &inputs, &outputs);
+        let interface = Interface { signatures: vec![name.into()], inputs, outputs };
+        match distinct
+            .iter_mut()
+            .find(|known| core.is_some() && known.0 == core && known.1.looks_like(&interface))
+        {
+            Some((_, known)) => known.signatures.push(name.into()),
+            None => distinct.push((core, interface)),
         }
     }
-    for (names, _, [inputs, outputs]) in distinct {
-        importer.function(names, &graph, &inputs, &outputs)?;
-    }
+    distinct.into_iter().try_for_each(|(_, interface)| importer.function(&graph, interface))?;
     importer.finish()
 }
 

@@ -245,7 +245,7 @@ impl Encoder<'_> {
                 edges(&function.output_names, &subgraph.outputs),
             );
             let key = e.string(key);
-            e.table(vec![inputs, outputs, key, index.into()])
+            e.table(vec![inputs, outputs, key, ABSENT, index.into()])
         })
     }
 }

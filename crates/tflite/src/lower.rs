@@ -8,7 +8,7 @@ use crate::schema::{Builtin, Field};
 pub(crate) enum Input {
     Value(Value),
     /// An attribute that the operator takes as a tensor.
-    Constant(Constant),
+    Constant(Box<Constant>),
 }
 
 pub(crate) struct Lowered {
@@ -24,7 +24,7 @@ macro_rules! fields {
 fn ints(numbers: impl IntoIterator<Item = i64>) -> Input {
     let numbers: Vec<i32> =
         numbers.into_iter().map(|n| n.clamp(i32::MIN.into(), i32::MAX.into()) as i32).collect();
-    Input::Constant(Constant::new(&[numbers.len()], &numbers))
+    Input::Constant(Constant::new(&[numbers.len()], &numbers).into())
 }
 
 fn axes(axes: &[usize]) -> Input {
@@ -32,7 +32,7 @@ fn axes(axes: &[usize]) -> Input {
 }
 
 fn scalar(number: usize) -> Input {
-    Input::Constant(Constant::new(&[], &[number as i32]))
+    Input::Constant(Constant::new(&[], &[number as i32]).into())
 }
 
 /// `regions` are the subgraph indices of the op's regions.
