@@ -39,6 +39,12 @@ impl Deref for Builder {
     }
 }
 
+impl AsMut<Self> for Builder {
+    fn as_mut(&mut self) -> &mut Self {
+        self
+    }
+}
+
 impl Builder {
     /// A builder that makes exactly the ops it is given.
     pub fn verbatim() -> Self {
@@ -175,7 +181,7 @@ impl Builder {
             let mut pairs = self.results(node).iter().zip(declared);
             pairs.all(|(&result, ty)| self.type_of(result).quantization == ty.quantization)
         };
-        self.find(op).filter(|_| self.merges).filter(same_grids)
+        self.find(op).filter(|_| self.merges && op.is_pure()).filter(same_grids)
     }
 
     /// The types of an op's results, and the symbolic elements of a small integer result.
@@ -223,7 +229,7 @@ impl Builder {
         let bytes = |ty: &Type| ty.element_count().size().unwrap_or(0) * ty.dtype.width();
         let allowance = constants.iter().map(|constant| constant.byte_len()).sum::<usize>();
         let expands = types.iter().map(bytes).sum::<usize>() > allowance.max(LARGEST_EXPANSION);
-        if quantized || expands || !op.regions().is_empty() {
+        if quantized || expands || !op.regions().is_empty() || !op.is_pure() {
             return Ok(None);
         }
         let recipe = types.first().and_then(Type::extents);

@@ -162,9 +162,9 @@ macro_rules! methods {
 
 methods! {
     unary: abs Abs, sign Sign, floor Floor, round Round, sqrt Sqrt, rsqrt Rsqrt, square Square,
-        exp Exp, log Log, tanh Tanh, logistic Logistic, relu Relu, relu6 Relu6;
+        exp Exp, log Log, expm1 Expm1, log1p Log1p, sin Sin, cos Cos, tanh Tanh, logistic Logistic, relu Relu, relu6 Relu6;
     binary: at_least Maximum, at_most Minimum, pow Pow, floor_div FloorDiv, floor_mod FloorMod,
-        and And, or Or;
+        and And, or Or, atan2 Atan2, xor BitXor, shift_right ShiftRight;
     compare: equals Equal, differs NotEqual, below Less, not_above LessEqual, above Greater,
         not_below GreaterEqual
 }

@@ -369,15 +369,22 @@ impl Graph {
     }
 
     /// Erases `node` if nothing uses it, then whatever only it used. Returns the erased origins,
-    /// last first, and tells `now_sole` of each node that is left as a value's only user.
+    /// last first, and tells `revisit` of each node that is left as a value's only user, or that
+    /// may have lost the last use of one of its results.
     pub(crate) fn erase_if_unused(
         &mut self,
         node: Node,
-        mut now_sole: impl FnMut(Node),
+        mut revisit: impl FnMut(Node),
     ) -> Vec<Origin> {
         let (mut candidates, mut origins) = (vec![node], Vec::new());
         while let Some(node) = candidates.pop() {
-            if !self.is_live(node) || self.results(node).iter().any(|&v| self.use_count(v) > 0) {
+            if !self.is_live(node) {
+                continue;
+            }
+            if self.results(node).iter().any(|&result| self.use_count(result) > 0) {
+                if self.results(node).len() > 1 {
+                    revisit(node);
+                }
                 continue;
             }
             let erased = self.nodes[node.index()].take().expect("the node is live");
@@ -387,12 +394,40 @@ impl Graph {
                 data.uses -= 1;
                 if data.uses == 1 {
                     data.users.retain(|user| self.nodes[user.index()].is_some());
-                    data.users.iter().copied().for_each(&mut now_sole);
+                    data.users.iter().copied().for_each(&mut revisit);
                 }
                 candidates.extend(self.producer(operand));
             }
         }
         origins
+    }
+
+    /// A copy with only the outputs and the inputs that are `kept`. An input that is dropped must
+    /// have a constant among `known`, or no use left.
+    pub fn pruned(
+        &self,
+        kept_inputs: &[bool],
+        known: &[Option<Constant>],
+        kept_outputs: &[bool],
+    ) -> Self {
+        let mut graph = self.clone();
+        let keep = |values: &[Value], kept: &[bool]| -> Vec<Value> {
+            values.iter().zip(kept).filter(|(_, kept)| **kept).map(|(&value, _)| value).collect()
+        };
+        std::mem::take(&mut graph.outputs)
+            .iter()
+            .for_each(|output| graph.values[output.index()].uses -= 1);
+        graph.set_outputs(&keep(&self.outputs, kept_outputs));
+        graph.erase_unused();
+        for (&input, constant) in self.inputs.iter().zip(known) {
+            if let Some(constant) = constant {
+                let constant =
+                    graph.add_constant(constant.clone(), self.type_of(input).quantization.clone());
+                graph.replace(input, constant);
+            }
+        }
+        graph.inputs = keep(&self.inputs, kept_inputs);
+        graph
     }
 
     pub(crate) fn erase_unused(&mut self) {

@@ -1,18 +1,31 @@
 //! A whole model: graphs with the names that callers know them by.
 
-use crate::{DType, Dim, Graph, Result, Type, error};
+use crate::{Constant, DType, Dim, Graph, Result, Type, error};
 
 #[derive(Clone, Default)]
 pub struct Module {
     pub functions: Vec<Function>,
+    pub variables: Vec<Variable>,
 }
 
+/// State that lasts from one call to the next, and that all functions share.
 #[derive(Clone)]
+pub struct Variable {
+    pub name: String,
+    pub initial: Constant,
+}
+
+#[derive(Clone, Default)]
 pub struct Function {
     /// The signatures that this function answers to: several, if the source repeats it.
     pub signatures: Vec<String>,
     pub input_names: Vec<String>,
     pub output_names: Vec<String>,
+    /// State is explicit, so graphs stay pure: after its named inputs the graph takes the values
+    /// of these variables, by index.
+    pub reads: Vec<usize>,
+    /// After its named outputs the graph gives these variables' new values.
+    pub writes: Vec<usize>,
     pub graph: Graph,
 }
 

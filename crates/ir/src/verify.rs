@@ -8,7 +8,7 @@
 
 use std::collections::HashSet;
 
-use crate::{Diagnostic, Function, Graph, Module, Node, Result, Value, ensure, error};
+use crate::{Diagnostic, Function, Graph, Module, Node, Result, Value, Variable, ensure, error};
 
 pub fn verify(module: &Module) -> Result<()> {
     let mut faults = Vec::new();
@@ -16,7 +16,9 @@ pub fn verify(module: &Module) -> Result<()> {
         faults.push(error!("a signature is defined twice"));
     }
     for function in &module.functions {
-        faults.extend(check_names(function).err().map(|fault| fault.at(function.name())));
+        faults.extend(
+            check_edges(function, &module.variables).err().map(|fault| fault.at(function.name())),
+        );
         check_graph(&function.graph, &mut faults);
     }
     if faults.is_empty() {
@@ -31,11 +33,19 @@ fn distinct<'a>(names: impl IntoIterator<Item = &'a String>) -> bool {
     names.into_iter().all(|name| seen.insert(name))
 }
 
-fn check_names(Function { input_names, output_names, graph, .. }: &Function) -> Result<()> {
-    ensure!(
-        (input_names.len(), output_names.len()) == (graph.inputs().len(), graph.outputs().len()),
-        "an input or output has no name"
-    );
+fn check_edges(function: &Function, variables: &[Variable]) -> Result<()> {
+    let Function { input_names, output_names, reads, writes, graph, .. } = function;
+    for (names, state, values) in
+        [(input_names, reads, graph.inputs()), (output_names, writes, graph.outputs())]
+    {
+        ensure!(names.len() + state.len() == values.len(), "an input or output has no name");
+        for (&variable, &value) in state.iter().zip(&values[names.len()..]) {
+            let fits = variables
+                .get(variable)
+                .is_some_and(|variable| variable.initial.dtype() == graph.dtype(value));
+            ensure!(fits, "no such variable holds {}", graph.type_of(value));
+        }
+    }
     ensure!(
         distinct(input_names) && distinct(output_names),
         "two inputs or two outputs share a name"

@@ -8,6 +8,7 @@ mod buffer;
 pub mod conv;
 mod cpu;
 pub mod elementwise;
+pub mod fourier;
 pub mod gemm;
 pub mod math;
 pub mod quantize;

@@ -13,7 +13,7 @@ pub const PASSES: &[(&str, &str)] = &[
     ("cse", "compute equal ops once"),
     ("fold", "compute ops on constants now"),
     ("canonicalize", "cse and fold, which all the passes below include"),
-    ("inline", "inline calls and decided conditionals"),
+    ("inline", "inline calls, decided conditionals and short loops; trim the rest"),
     ("simplify", "drop what has no effect; sink transposes; use cheaper ops"),
     ("recognise", "find activations and normalisations that are spelled out"),
     ("fuse", "move scales, offsets and padding into layers"),

@@ -84,6 +84,13 @@ fn quantize_function(
     summary: &mut Summary,
     listener: &Listener,
 ) -> Result<()> {
+    if !function.reads.is_empty() {
+        return Err(error!(
+            "signature `{}` keeps state in variables, which cannot be calibrated",
+            function.name()
+        )
+        .help("pass the state in and out as tensors, or convert without quantizing"));
+    }
     let samples = BoundSamples::new(arrays, function)?;
     let statistics = stage(listener, "calibrate", Some(samples.count() as u64), || {
         calibrate(&function.graph, &samples, &|| listener(Event::Advanced { steps: 1 }))

@@ -1,9 +1,18 @@
-//! Calls and conditionals.
+//! Calls, conditionals and loops.
+
+use litesmith_ir::{Builder, Constant, Graph};
 
 use crate::prelude::*;
 
+/// A loop is unrolled if that makes at most this many ops. The runtime spends microseconds on each
+/// iteration, while straight code is one call of its delegate, and can be quantized.
+const MOST_UNROLLED_OPS: usize = 8192;
+
 pub fn rules() -> Vec<Rule<'static>> {
-    rules![inline_call, take_decided_branch].into_iter().map(Rule::also_quantized).collect()
+    rules![inline_call, take_decided_branch, trim_branches, trim_loop, unroll_loop]
+        .into_iter()
+        .map(Rule::also_quantized)
+        .collect()
 }
 
 fn inline_call(r: &mut Rewriter, call: &Call) -> Match<Values> {
@@ -14,4 +23,150 @@ fn inline_call(r: &mut Rewriter, call: &Call) -> Match<Values> {
 fn take_decided_branch(r: &mut Rewriter, op: &If) -> Match<Values> {
     let decision = r.splat(op.condition).ok_or(Miss::Absent)?;
     Ok(r.inline(if decision != 0.0 { &op.on_true } else { &op.on_false }, &op.arguments)?)
+}
+
+/// Finds the inputs of a region that some of its outputs depend on.
+struct Needs<'a> {
+    graph: &'a Graph,
+    seen: Vec<bool>,
+}
+
+impl<'a> Needs<'a> {
+    fn new(graph: &'a Graph) -> Self {
+        Self { graph, seen: vec![false; graph.value_count()] }
+    }
+
+    /// The places of the inputs that output `place` needs, and that no earlier one did.
+    fn of(&mut self, place: usize) -> Vec<usize> {
+        let (mut stack, mut inputs) = (vec![self.graph.outputs()[place]], Vec::new());
+        while let Some(value) = stack.pop() {
+            if !std::mem::replace(&mut self.seen[value.index()], true) {
+                stack.extend(
+                    self.graph
+                        .producer(value)
+                        .into_iter()
+                        .flat_map(|node| self.graph.op_of(node).operands()),
+                );
+                inputs.extend(self.graph.inputs().binary_search(&value));
+            }
+        }
+        inputs
+    }
+}
+
+fn used_results(r: &Rewriter) -> Vec<bool> {
+    r.results(r.root()).iter().map(|&result| r.use_count(result) > 0).collect()
+}
+
+fn those<T: Copy>(items: &[T], kept: &[bool]) -> Vec<T> {
+    items.iter().zip(kept).filter(|(_, kept)| **kept).map(|(&item, _)| item).collect()
+}
+
+/// The `fewer` results in their old places, and `otherwise` in the rest.
+fn in_place(fewer: Values, kept: &[bool], otherwise: &[Value]) -> Values {
+    let mut fewer = fewer.into_iter();
+    kept.iter()
+        .zip(otherwise)
+        .map(|(&kept, &other)| kept.then(|| fewer.next()).flatten().unwrap_or(other))
+        .collect()
+}
+
+/// Constants move into the branches, and unused arguments and results go.
+fn trim_branches(r: &mut Rewriter, op: &If) -> Match<Values> {
+    let (results, mut arguments) = (used_results(r), vec![false; op.arguments.len()]);
+    let known: Vec<Option<Constant>> =
+        op.arguments.iter().map(|&argument| r.constant(argument).cloned()).collect();
+    for mut needs in [Needs::new(&op.on_true), Needs::new(&op.on_false)] {
+        let needed =
+            (0..results.len()).filter(|&place| results[place]).flat_map(|place| needs.of(place));
+        needed.for_each(|place| arguments[place] = known[place].is_none());
+    }
+    pattern(results.contains(&false) || arguments.contains(&false))?;
+    let [on_true, on_false] = [&op.on_true, &op.on_false]
+        .map(|side| Region::new(side.pruned(&arguments, &known, &results)));
+    let fewer = r.op_with_results(If {
+        condition: op.condition,
+        arguments: those(&op.arguments, &arguments),
+        on_true,
+        on_false,
+    })?;
+    Ok(in_place(fewer, &results, r.results(r.root())))
+}
+
+/// The places of the carried values that the condition or the `wanted` ones depend on.
+fn carried_for(op: &While, wanted: &[bool]) -> Vec<bool> {
+    let (mut needed, mut body) = (vec![false; wanted.len()], Needs::new(&op.body));
+    let mut stack = Needs::new(&op.condition).of(0);
+    stack.extend((0..wanted.len()).filter(|&place| wanted[place]));
+    while let Some(place) = stack.pop() {
+        if !std::mem::replace(&mut needed[place], true) {
+            stack.extend(body.of(place));
+        }
+    }
+    needed
+}
+
+fn narrowed(op: &While, kept: &[bool], known: &[Option<Constant>]) -> While {
+    let (condition, body) =
+        (op.condition.pruned(kept, known, &[true]), op.body.pruned(kept, known, kept));
+    While {
+        initial: those(&op.initial, kept),
+        condition: Region::new(condition),
+        body: Region::new(body),
+    }
+}
+
+/// A value that the body only hands on is the same after the loop, and moves inside if it is
+/// constant. Values that nothing needs are no longer carried.
+fn trim_loop(r: &mut Rewriter, op: &While) -> Match<Values> {
+    let steady: Vec<bool> =
+        op.body.inputs().iter().zip(op.body.outputs()).map(|(a, b)| a == b).collect();
+    let (used, places) = (used_results(r), 0..steady.len());
+    let known: Vec<_> = places
+        .clone()
+        .map(|place| r.constant(op.initial[place]).filter(|_| steady[place]).cloned())
+        .collect();
+    let mut kept = carried_for(
+        op,
+        &places.clone().map(|place| used[place] && !steady[place]).collect::<Vec<_>>(),
+    );
+    places.clone().for_each(|place| kept[place] &= known[place].is_none());
+    let mut results = Values::from(r.results(r.root()));
+    if kept.contains(&false) {
+        guard(kept.contains(&true), "the loop carries nothing")?;
+        results = in_place(r.op_with_results(narrowed(op, &kept, &known))?, &kept, &results);
+    }
+    places
+        .filter(|&place| steady[place] && used[place])
+        .for_each(|place| results[place] = op.initial[place]);
+    Ok(results)
+}
+
+/// A loop with a small, known number of iterations on fixed shapes becomes straight code.
+fn unroll_loop(r: &mut Rewriter, op: &While) -> Match<Values> {
+    let fixed = op.body.inputs().iter().all(|&input| op.body.type_of(input).extents().is_some());
+    guard(fixed, "a shape is open")?;
+    let mut ops = 1;
+    op.body.walk(&mut |_, _| ops += 1);
+    let trips = count_trips(r, op, MOST_UNROLLED_OPS / ops)?;
+    Ok((0..trips)
+        .try_fold(Values::from(&op.initial[..]), |carried, _| r.inline(&op.body, &carried))?)
+}
+
+/// Runs just the counters.
+fn count_trips(r: &Rewriter, op: &While, most: usize) -> Match<usize> {
+    let unknown = || Miss::Guard("the number of iterations is not known");
+    let (none, mut scratch) = (vec![false; op.initial.len()], Builder::default());
+    let counters = narrowed(op, &carried_for(op, &none), &[]);
+    let start =
+        counters.initial.iter().map(|&value| Some(scratch.literal(r.constant(value)?.clone())));
+    let mut carried: Values = start.collect::<Option<_>>().ok_or_else(unknown)?;
+    for trips in 0..=most {
+        let goes_on = scratch.inline(&counters.condition, &carried)?[0];
+        if scratch.splat(goes_on).ok_or_else(unknown)? == 0.0 {
+            return Ok(trips);
+        }
+        carried = scratch.inline(&counters.body, &carried)?;
+    }
+    Err(Miss::Guard("there are too many iterations"))
 }

@@ -6,6 +6,7 @@
 mod activations;
 mod algebra;
 mod broadcasts;
+mod concats;
 mod control;
 mod convolutions;
 mod formulas;
@@ -17,7 +18,7 @@ mod weights;
 
 use litesmith_ir::rewrite::Rule;
 
-/// Replaces calls by their bodies, and conditionals that are decided by their branches.
+/// Inlines calls, decided conditionals and short loops, and trims what passes into the rest.
 pub fn inline() -> Vec<Rule<'static>> {
     control::rules()
 }
@@ -33,6 +34,7 @@ pub fn simplify() -> Vec<Rule<'static>> {
         algebra::rules,
         shapes::rules,
         indexing::rules,
+        concats::rules,
         broadcasts::rules,
         transposes::rules,
         quantized::rules,

@@ -50,6 +50,7 @@ pub(crate) fn role(op: &Op) -> Role {
         | Op::ExpandDims(_)
         | Op::Squeeze(_)
         | Op::Transpose(_)
+        | Op::TransposeBy(_)
         | Op::BroadcastTo(_)
         | Op::Tile(_)
         | Op::Concat(_)

@@ -1,10 +1,10 @@
 //! Rewrites the ops that a target refuses into ones that it takes.
 
 use litesmith_ir::ops::Op;
-use litesmith_ir::rewrite::{Match, Miss, Rewriter, Rule};
+use litesmith_ir::rewrite::{Match, Miss, Rewrite, Rewriter, Rule, pattern};
 use litesmith_ir::{DType, Value, Values};
 
-use crate::{Obstacle, Target, data_operands, fusion};
+use crate::{Obstacle, Target, data_operands, fusion, ranks};
 
 impl Target {
     /// The rules that fit a graph to this target. [`Target::check`] tells what they could not.
@@ -12,6 +12,8 @@ impl Target {
         let mut rules = litesmith_optimize::reshapes();
         rules.push(Rule::new("decompose", |r, op| self.decompose(r, op)));
         rules.push(Rule::new("widen_elements", |r, op| self.widen_elements(r, op)));
+        rules.push(Rule::new("move_strings_by_index", |r, op| self.move_strings_by_index(r, op)));
+        rules.push(Rule::new("reshape_to_fit", |r, op| self.reshape_to_fit(r, op)));
         rules.extend(fusion::rules());
         rules
     }
@@ -20,6 +22,31 @@ impl Target {
     fn decompose(&self, r: &mut Rewriter, op: &Op) -> Match<Values> {
         self.obstacle(r, r.root()).ok_or(Miss::Absent)?;
         op.decompose(r)?.ok_or(Miss::Absent)
+    }
+
+    /// Strings have few kernels, so an op that only moves them moves their indices.
+    fn move_strings_by_index(&self, r: &mut Rewriter, op: &Op) -> Rewrite {
+        let [strings] = data_operands(op)[..] else { return Err(Miss::Absent) };
+        pattern(
+            r.dtype(strings) == DType::Str
+                && r.result_type().dtype == DType::Str
+                && self.obstacle(r, r.root()).is_some(),
+        )?;
+        let flat = r.reshape(strings, &[-1])?;
+        let count = r.size_of(flat, 0)?;
+        let indices = r.count_up_to(count)?;
+        let indices = r.reshape_like(indices, strings)?;
+        let moved = r.op(op.with_leading_operands(&[indices]))?;
+        Ok(r.gather(flat, moved, 0)?)
+    }
+
+    /// An op whose kernel does not take its operands' shapes gets the same elements in other ones.
+    fn reshape_to_fit(&self, r: &mut Rewriter, op: &Op) -> Rewrite {
+        match self.obstacle(r, r.root()) {
+            Some(Obstacle::Rank(most)) => ranks::lower(r, op, most),
+            Some(Obstacle::Form(_)) if op.is_elementwise() => ranks::flatten_elementwise(r, op),
+            _ => Err(Miss::Absent),
+        }
     }
 
     /// An op on a type that has no kernel runs on a wider one, between casts.

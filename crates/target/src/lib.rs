@@ -3,6 +3,7 @@
 mod cpu;
 mod fit;
 mod fusion;
+mod ranks;
 
 use std::collections::HashMap;
 
@@ -86,6 +87,8 @@ fn data_operands(op: &Op) -> Vec<Value> {
         Op::Select(op) => vec![op.on_true, op.on_false],
         Op::OneHot(op) => vec![op.on, op.off],
         Op::Pad(op) => vec![op.input, op.fill],
+        Op::Overwrite(op) => vec![op.input, op.update],
+        Op::ScatterNd(op) => vec![op.updates],
         Op::Binary(_) | Op::Compare(_) | Op::MatMul(_) | Op::Concat(_) | Op::Range(_) => {
             op.operands().to_vec()
         }

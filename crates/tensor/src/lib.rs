@@ -5,6 +5,7 @@ mod dtype;
 mod quantization;
 mod storage;
 mod tensor;
+mod text;
 mod view;
 
 pub use constant::Constant;
@@ -12,6 +13,7 @@ pub use dtype::{DType, Element};
 pub use quantization::Quantization;
 pub use storage::Storage;
 pub use tensor::Tensor;
+pub use text::Text;
 
 /// The sizes of a tensor whose every dimension is known.
 pub type Extents = smallvec::SmallVec<[usize; 6]>;

@@ -28,6 +28,15 @@ macro_rules! with_values {
                 let $values = $tensor.values::<$type>().iter().copied();
                 $body
             })*
+            // Strings are equal if their numbers are, and a complex number casts to its real part.
+            DType::Str => {
+                let $values = $tensor.data.as_slice::<u32>().iter().copied();
+                $body
+            }
+            DType::C64 => {
+                let $values = $tensor.values::<[f32; 2]>().iter().map(|z| z[0]);
+                $body
+            }
             DType::F16 => {
                 let $values = $tensor.values::<f16>().iter().map(|x| x.to_f32());
                 $body
@@ -46,6 +55,9 @@ macro_rules! converted {
         match $wanted {
             $(DType::$dtype => Tensor::collect($wanted, $shape, $values.map(|x| x as $type)),)*
             DType::F16 => Tensor::collect($wanted, $shape, $values.map(|x| f16::from_f64(x as f64))),
+            DType::C64 => Tensor::collect($wanted, $shape, $values.map(|x| [x as f32, 0.0])),
+            // Filling a string tensor with "zeros" gives empty strings.
+            DType::Str => Tensor::zeros($wanted, $shape),
             DType::Bool => Tensor::collect($wanted, $shape, $values.map(|x| u8::from(x as f64 != 0.0))),
         }
     };
@@ -155,6 +167,12 @@ impl Tensor {
     pub fn reshaped(&self, shape: &[usize]) -> Self {
         assert_eq!(self.len(), shape.iter().product());
         Self { shape: shape.into(), ..self.clone() }
+    }
+
+    /// The same bytes as other elements.
+    pub fn reinterpreted(&self, dtype: DType, shape: &[usize]) -> Self {
+        assert_eq!(self.bytes().len(), shape.iter().product::<usize>() * dtype.width());
+        Self { dtype, shape: shape.into(), data: self.data.clone() }
     }
 
     /// Returns the memory to `pool`, unless another tensor shares it.

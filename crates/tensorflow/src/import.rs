@@ -132,6 +132,7 @@ impl<'a> Importer<'a> {
             input_names: names(inputs),
             output_names: names(outputs),
             graph,
+            ..Function::default()
         });
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Gives equal constants one buffer, without reading any that has no look-alike.
 
-use litesmith_ir::Constant;
+use litesmith_ir::{Constant, DType, Text};
 use rustc_hash::FxHashMap;
 
 /// A constant's size, and a few elements from across it.
@@ -19,6 +19,9 @@ impl Buffers {
     pub fn add(&mut self, constant: &Constant) -> usize {
         if constant.is_empty() {
             return 0;
+        }
+        if constant.dtype() == DType::Str {
+            return self.add(&packed_strings(constant));
         }
         let samples =
             std::array::from_fn(|index| constant.element(index * (constant.len() - 1) / 7));
@@ -41,4 +44,17 @@ impl Buffers {
         }
         buffer
     }
+}
+
+/// The count, where each string starts and the last one ends, and then their bytes.
+fn packed_strings(constant: &Constant) -> Constant {
+    let strings: Vec<_> = constant.to_tensor().values().iter().copied().map(Text::bytes).collect();
+    let (mut numbers, mut end) = (vec![strings.len()], 4 * (strings.len() + 2));
+    for string in &strings {
+        numbers.push(end);
+        end += string.len();
+    }
+    let header = numbers.into_iter().chain([end]).flat_map(|number| (number as u32).to_le_bytes());
+    let bytes: Vec<u8> = header.chain(strings.concat()).collect();
+    Constant::new(&[bytes.len()], &bytes)
 }

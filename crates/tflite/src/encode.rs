@@ -3,8 +3,8 @@
 use flatbuffers::{FlatBufferBuilder, UnionWIPOffset, WIPOffset, field_index_to_field_offset};
 use litesmith_ir::{Constant, Dim, Module, Quantization};
 
-use crate::model::{Model, Operator, Subgraph, Tensor};
-use crate::schema::{Builtin, Field};
+use crate::model::{Code, Model, Operator, Subgraph, Tensor};
+use crate::schema::{Field, RESOURCE};
 
 const SCHEMA_VERSION: i32 = 3;
 /// Kernels load weights in vectors, straight from the mapped file.
@@ -81,12 +81,15 @@ fn encode_as(module: &Module, model: &Model, huge: bool) -> Encoded {
         buffers.push(e.table(vec![data]));
     }
 
-    let builtins: Vec<Builtin> = model.versions.keys().copied().collect();
-    let codes = e.tables(&model.versions, |e, (&builtin, &version)| {
-        let short = Field::Byte((builtin as u8).min(127));
-        e.table(vec![short.into(), ABSENT, usize::from(version).into(), (builtin as usize).into()])
+    let known: Vec<&Code> = model.versions.keys().collect();
+    let codes = e.tables(&model.versions, |e, ((builtin, custom), &version)| {
+        let (short, name) = (
+            Field::Byte((*builtin as u8).min(127)),
+            custom.as_ref().map_or(ABSENT, |name| e.string(name)),
+        );
+        e.table(vec![short.into(), name, usize::from(version).into(), (*builtin as usize).into()])
     });
-    let subgraphs = e.tables(&model.subgraphs, |e, subgraph| e.subgraph(subgraph, &builtins));
+    let subgraphs = e.tables(&model.subgraphs, |e, subgraph| e.subgraph(subgraph, &known));
     let signatures = e.signatures(module, model);
     let description = e.string(concat!("litesmith ", env!("CARGO_PKG_VERSION")));
     let (buffers, entries) = (e.numbers(&buffers), e.numbers(&entries));
@@ -147,8 +150,10 @@ impl Encoder<'_> {
 
     fn table(&mut self, mut slots: Vec<Slot>) -> Offset {
         for slot in &mut slots {
-            if let Slot::Scalar(Field::Ints(numbers)) = slot {
-                *slot = self.numbers(numbers);
+            match slot {
+                Slot::Scalar(Field::Ints(numbers)) => *slot = self.numbers(numbers),
+                Slot::Scalar(Field::Text(text)) => *slot = self.string(text),
+                _ => (),
             }
         }
         let start = self.builder.start_table();
@@ -160,24 +165,25 @@ impl Encoder<'_> {
                 Slot::Scalar(Field::Byte(byte)) => self.builder.push_slot(at, byte, 0),
                 Slot::Scalar(Field::Int(number)) => self.builder.push_slot(at, number, 0),
                 Slot::Scalar(Field::Float(number)) => self.builder.push_slot(at, number, 0.0),
-                Slot::Scalar(Field::Unused | Field::Ints(_)) => (),
+                Slot::Scalar(Field::Long(number)) => self.builder.push_slot(at, number, 0),
+                Slot::Scalar(Field::Unused | Field::Ints(_) | Field::Text(_)) => (),
             }
         }
         self.builder.end_table(start).as_union_value()
     }
 
-    fn subgraph(&mut self, subgraph: &Subgraph, builtins: &[Builtin]) -> Offset {
+    fn subgraph(&mut self, subgraph: &Subgraph, codes: &[&Code]) -> Offset {
         let slots = vec![
             self.tables(&subgraph.tensors, Self::tensor),
             self.numbers(&subgraph.inputs),
             self.numbers(&subgraph.outputs),
-            self.tables(&subgraph.operators, |e, operator| e.operator(operator, builtins)),
+            self.tables(&subgraph.operators, |e, operator| e.operator(operator, codes)),
             self.string(&subgraph.name),
         ];
         self.table(slots)
     }
 
-    fn tensor(&mut self, Tensor { name, ty, buffer }: &Tensor) -> Offset {
+    fn tensor(&mut self, Tensor { name, ty, buffer, is_handle }: &Tensor) -> Offset {
         // The stored shape is the one for inputs whose open dimensions are 1.
         let stored = |size: &Dim| {
             size.fixed().or(size.with_symbols_at(1).filter(|&size| size > 0)).unwrap_or(1) as i32
@@ -187,7 +193,7 @@ impl Encoder<'_> {
         let (is_variable, sparsity, has_rank) = (ABSENT, ABSENT, true);
         let slots = vec![
             self.numbers(&ty.shape.iter().map(stored).collect::<Vec<_>>()),
-            ty.dtype.into(),
+            if *is_handle { RESOURCE.into() } else { ty.dtype.into() },
             (*buffer).into(),
             self.string(name),
             ty.quantization.as_ref().map_or(ABSENT, |grid| Slot::Child(self.quantization(grid))),
@@ -216,11 +222,13 @@ impl Encoder<'_> {
         ])
     }
 
-    fn operator(&mut self, operator: &Operator, builtins: &[Builtin]) -> Offset {
-        let code = builtins.partition_point(|builtin| *builtin < operator.builtin);
+    fn operator(&mut self, operator: &Operator, codes: &[&Code]) -> Offset {
+        let code = codes.partition_point(|code| **code < operator.code);
         let mut slots =
             vec![code.into(), self.numbers(&operator.inputs), self.numbers(&operator.outputs)];
-        if let options_type @ 1.. = operator.builtin.options_type() {
+        if !operator.custom_options.is_empty() {
+            slots.extend([ABSENT, ABSENT, self.numbers(&operator.custom_options)]);
+        } else if let options_type @ 1.. = operator.code.0.options_type() {
             let options = self.table(operator.options.iter().cloned().map(Slot::Scalar).collect());
             slots.extend([Field::Byte(options_type).into(), Slot::Child(options)]);
         }

@@ -1,7 +1,7 @@
 //! Each op as one builtin operator.
 
 use litesmith_ir::ops::*;
-use litesmith_ir::{Constant, Graph, Result, Value, bail};
+use litesmith_ir::{Constant, DType, Dim, Graph, Result, Value, bail};
 
 use crate::schema::{Builtin, Field};
 
@@ -44,7 +44,9 @@ pub(crate) fn lower(graph: &Graph, op: &Op, regions: &[usize]) -> Result<Lowered
     };
     let (builtin, options) = match op {
         Op::Unary(op) => return plain(unary(op.kind), inputs),
-        Op::Binary(op) => (binary(op.kind), fields![op.activation]),
+        Op::Binary(op) => {
+            return plain(binary(op.kind).map(|builtin| (builtin, fields![op.activation])), inputs);
+        }
         Op::Compare(op) => (compare(op.kind), fields![]),
         Op::LeakyRelu(op) => (Builtin::LeakyRelu, vec![Field::Float(op.alpha.0)]),
         Op::Select(op) => {
@@ -59,6 +61,16 @@ pub(crate) fn lower(graph: &Graph, op: &Op, regions: &[usize]) -> Result<Lowered
             )
         }
         Op::Cast(_) => (Builtin::Cast, fields![]),
+        Op::Bitcast(_) => (Builtin::Bitcast, fields![]),
+        Op::Part(op) => match op.kind {
+            PartKind::Real => (Builtin::Real, fields![]),
+            PartKind::Imaginary => (Builtin::Imag, fields![]),
+            PartKind::Magnitude => (Builtin::ComplexAbs, fields![]),
+        },
+        Op::Rfft2d(op) => {
+            let sides = &graph.shape(op.input)[graph.rank(op.input) - 2..];
+            (with(1, ints(sides.iter().filter_map(Dim::fixed)), Builtin::Rfft2d), fields![])
+        }
 
         &Op::Conv(Conv { stride, dilation, padding, activation, .. }) => (
             Builtin::Conv2d,
@@ -130,6 +142,16 @@ pub(crate) fn lower(graph: &Graph, op: &Op, regions: &[usize]) -> Result<Lowered
             NormalizeKind::L2 => (Builtin::L2Normalization, fields![Activation::None]),
         },
 
+        Op::ReduceOver(op) => (reduce(op.reduction), fields![true]),
+        Op::Cumsum(op) => {
+            (with(1, scalar(op.axis), Builtin::Cumsum), fields![op.exclusive, op.reverse])
+        }
+        Op::TopK(_) => (Builtin::TopKV2, fields![]),
+        Op::Nonzero(_) => (Builtin::Where, fields![]),
+        Op::Unique(_) => (Builtin::Unique, fields![DType::I32]),
+        Op::Suppress(_) => (Builtin::NonMaxSuppressionV5, fields![]),
+
+        Op::TransposeBy(_) => (Builtin::Transpose, fields![]),
         Op::Reshape(_) => (Builtin::Reshape, fields![]),
         Op::ExpandDims(op) => (with(1, scalar(op.axis), Builtin::ExpandDims), fields![]),
         Op::Squeeze(op) => {
@@ -153,12 +175,29 @@ pub(crate) fn lower(graph: &Graph, op: &Op, regions: &[usize]) -> Result<Lowered
         Op::Gather(op) => (Builtin::Gather, fields![op.axis, op.batch_axes]),
         Op::GatherNd(_) => (Builtin::GatherNd, fields![]),
         Op::OneHot(op) => (Builtin::OneHot, fields![op.axis]),
+        Op::Overwrite(_) => (Builtin::DynamicUpdateSlice, fields![]),
+        Op::ScatterNd(_) => (Builtin::ScatterNd, fields![]),
+        Op::Segment(op) => match op.kind {
+            SegmentKind::Sum => (Builtin::UnsortedSegmentSum, fields![]),
+            SegmentKind::Product => (Builtin::UnsortedSegmentProd, fields![]),
+            SegmentKind::Max => (Builtin::UnsortedSegmentMax, fields![]),
+            SegmentKind::Min => (Builtin::UnsortedSegmentMin, fields![]),
+        },
+        Op::Random(op) => {
+            let builtin = if op.kind == RandomKind::Uniform {
+                Builtin::RandomUniform
+            } else {
+                Builtin::RandomStandardNormal
+            };
+            (builtin, op.seed.map(Field::Long).into())
+        }
+        Op::Custom(_) => (Builtin::Custom, fields![]),
 
         Op::Quantize(_) => (Builtin::Quantize, fields![]),
         Op::Dequantize(_) => (Builtin::Dequantize, fields![]),
         Op::If(_) => (Builtin::If, fields![regions[0], regions[1]]),
         Op::While(_) => (Builtin::While, fields![regions[0], regions[1]]),
-        Op::Call(_) => return plain(None, inputs),
+        Op::Call(_) | Op::IndexOf(_) => return plain(None, inputs),
     };
     Ok(Lowered { builtin, inputs, options })
 }
@@ -235,8 +274,8 @@ fn unary(kind: UnaryKind) -> Option<(Builtin, Vec<Field>)> {
     Some((builtin, fields![]))
 }
 
-fn binary(kind: BinaryKind) -> Builtin {
-    match kind {
+fn binary(kind: BinaryKind) -> Option<Builtin> {
+    Some(match kind {
         BinaryKind::Add => Builtin::Add,
         BinaryKind::Sub => Builtin::Sub,
         BinaryKind::Mul => Builtin::Mul,
@@ -250,7 +289,11 @@ fn binary(kind: BinaryKind) -> Builtin {
         BinaryKind::Prelu => Builtin::Prelu,
         BinaryKind::And => Builtin::LogicalAnd,
         BinaryKind::Or => Builtin::LogicalOr,
-    }
+        BinaryKind::Atan2 => Builtin::Atan2,
+        BinaryKind::BitXor => Builtin::BitwiseXor,
+        BinaryKind::ShiftRight => Builtin::RightShift,
+        _ => return None,
+    })
 }
 
 fn compare(kind: CompareKind) -> Builtin {

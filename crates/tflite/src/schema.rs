@@ -53,6 +53,7 @@ builtins! {
     Softmax = 25, 9, [105, 114];
     SpaceToDepth = 26, 19, [105, 114];
     Tanh = 28, 0, [114, 114];
+    Custom = 32, 0, [105];
     Pad = 34, 0, [105, 114, 204, 206];
     Gather = 36, 23, [106, 114, 115, 204, 205];
     BatchToSpaceNd = 37, 0, [106, 114, 203];
@@ -64,6 +65,7 @@ builtins! {
     Squeeze = 43, 30, [106, 205];
     StridedSlice = 45, 32, [106, 114, 201, 202, 205];
     Exp = 47, 0, [107];
+    TopKV2 = 48, 0, [107, 114];
     LogSoftmax = 50, 0, [114, 114];
     Cast = 53, 0, [105, 207, 208, 209, 212];
     Prelu = 54, 0, [108];
@@ -108,21 +110,48 @@ builtins! {
     SquaredDifference = 99, 0, [113];
     MirrorPad = 100, 77, [113, 203];
     Abs = 101, 0, [113, 204, 205, 206, 212];
+    Unique = 103, 80, [114];
     Ceil = 104, 0, [114];
     GatherNd = 107, 0, [114, 203, 205, 213, 216];
     Cos = 108, 0, [114];
+    Where = 109, 0, [114];
     Elu = 111, 0, [114];
     Quantize = 114, 0, [114, 115, 207];
     Round = 116, 0, [114];
     HardSwish = 117, 0, [115];
     If = 118, 92, [115];
     While = 119, 93, [115];
+    NonMaxSuppressionV5 = 121, 0, [201];
+    ScatterNd = 122, 0, [201];
     SelectV2 = 123, 0, [202];
     BatchMatmul = 126, 101, [203, 203];
+    Cumsum = 128, 102, [204];
+    CallOnce = 129, 103, [205];
     BroadcastTo = 130, 0, [205, 205, 205];
+    Rfft2d = 131, 0, [205];
+    Imag = 133, 0, [205];
+    Real = 134, 0, [205];
+    ComplexAbs = 135, 0, [205];
+    Hashtable = 136, 107, [205];
+    HashtableFind = 137, 0, [205];
+    HashtableImport = 138, 0, [205];
     ReduceAll = 140, 27, [206];
+    VarHandle = 142, 111, [206];
+    ReadVariable = 143, 0, [206];
+    AssignVariable = 144, 0, [206];
+    RandomStandardNormal = 146, 114, [208];
+    RandomUniform = 148, 114, [208];
     Gelu = 150, 116, [209, 209];
+    DynamicUpdateSlice = 151, 0, [209];
+    UnsortedSegmentProd = 153, 0, [210];
+    UnsortedSegmentMax = 154, 0, [210];
+    UnsortedSegmentSum = 155, 0, [210];
+    Atan2 = 156, 0, [210];
+    UnsortedSegmentMin = 157, 0, [211];
     Sign = 158, 0, [211, 212];
+    Bitcast = 159, 0, [213];
+    BitwiseXor = 160, 0, [213];
+    RightShift = 161, 0, [213];
 }
 
 /// One field of an options table. Fields are listed in slot order.
@@ -134,7 +163,12 @@ pub(crate) enum Field {
     Int(i32),
     Float(f32),
     Ints(Vec<i32>),
+    Long(i64),
+    Text(String),
 }
+
+/// The element type of a handle to a variable or a table.
+pub(crate) const RESOURCE: Field = Field::Byte(13);
 
 impl From<bool> for Field {
     fn from(flag: bool) -> Self {
@@ -179,6 +213,8 @@ impl From<DType> for Field {
             DType::F64 => 10,
             DType::U32 => 15,
             DType::U16 => 16,
+            DType::Str => 5,
+            DType::C64 => 8,
         })
     }
 }

@@ -129,7 +129,7 @@ impl Builder {
         let right =
             self.merge_axes(right, &[&batch_runs[..], &[first.len(), second.len()]].concat())?;
         let mut value =
-            self.op(MatMul { lhs: left, rhs: right, transpose_lhs: false, transpose_rhs })?;
+            self.matmul_as(MatMul { lhs: left, rhs: right, transpose_lhs: false, transpose_rhs })?;
 
         if row_runs.iter().any(|&run| run != 1) || columns.len() != 1 {
             let sizes = [

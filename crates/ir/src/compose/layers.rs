@@ -4,14 +4,6 @@ use crate::ops::*;
 use crate::{Builder, DType, Result, Value, error};
 
 impl Builder {
-    /// `log(1 + x)`, accurate for small `x`: the quotient undoes the rounding of the sum.
-    pub fn log1p(&mut self, x: Value) -> Result<Value> {
-        let sum = self.build(x + 1.0)?;
-        let corrected = sum.log() * (x / (sum - 1.0));
-        let inexact = sum.differs(1.0).select(corrected, x);
-        self.build(x.above(1.0).select(sum.log(), inexact))
-    }
-
     /// Batch normalisation with known statistics, as one multiplication and one addition.
     pub fn batch_norm(
         &mut self,
@@ -30,6 +22,55 @@ impl Builder {
         Ok([mean, self.reduce(ReduceKind::Mean, squares, axes, true)?])
     }
 
+    pub fn selu(&mut self, x: Value) -> Result<Value> {
+        const SCALE: f64 = 1.050_700_987_355_480_5;
+        const ALPHA: f64 = 1.673_263_242_354_377_2;
+        self.build(x.relu() * SCALE + x.at_most(0.0).unary(UnaryKind::Elu) * (SCALE * ALPHA))
+    }
+
+    /// A normalisation along any axis.
+    pub fn normalize(&mut self, kind: NormalizeKind, x: Value, axis: usize) -> Result<Value> {
+        let last = self.type_of(x).axis(-1)?;
+        let input = self.move_axis(x, axis, last)?;
+        let normalized = self.op(Normalize { kind, input })?;
+        self.move_axis(normalized, last, axis)
+    }
+
+    /// Local response normalisation: `x / (bias + alpha * energy) ^ beta`, where the energy is that
+    /// of the channels within `radius`.
+    pub fn normalize_locally(
+        &mut self,
+        x: Value,
+        radius: usize,
+        [bias, alpha, beta]: [f32; 3],
+    ) -> Result<Value> {
+        let channels = self.fixed_size(x, self.type_of(x).axis(-1)?)?;
+        let band = self.table([channels, channels], |a, b| {
+            if a.abs_diff(b) <= radius { alpha.into() } else { 0.0 }
+        })?;
+        let squares = self.build(x.square())?;
+        let energy = self.matmul(squares, band)?;
+        self.build(x * ((energy + f64::from(bias)).log() * f64::from(-beta)).exp())
+    }
+
+    /// Rounds to the nearest of the levels `lowest..=highest` that span `min` to `max`, after moving
+    /// that range so that zero is one of them.
+    pub fn fake_quantize(
+        &mut self,
+        x: Value,
+        [min, max]: [Value; 2],
+        [lowest, highest]: [f64; 2],
+    ) -> Result<Value> {
+        let step = self.build((max - min) / (highest - lowest))?;
+        let zero =
+            self.build(((lowest - min / step).at_least(lowest).at_most(highest) + 0.5).floor())?;
+        let (low, high) = (self.build((lowest - zero) * step)?, (highest - zero) * step);
+        let rounded =
+            ((x.at_most(high).at_least(low) - low) * (1.0 / step) + 0.5).floor() * step + low;
+        // An empty range, as before training, gives zeros.
+        self.build(step.equals(0.0).select(0.0, rounded))
+    }
+
     /// A bias of zeros for the output channels on `axis` of `filter`.
     pub fn zero_bias(&mut self, filter: Value, axis: usize) -> Result<Value> {
         let ty = self.type_of(filter);
@@ -40,6 +81,6 @@ impl Builder {
     }
 
     pub fn matmul(&mut self, lhs: Value, rhs: Value) -> Result<Value> {
-        self.op(MatMul { lhs, rhs, transpose_lhs: false, transpose_rhs: false })
+        self.matmul_as(MatMul { lhs, rhs, transpose_lhs: false, transpose_rhs: false })
     }
 }

@@ -1,11 +1,20 @@
 //! Computations that are no op of their own, built from ops once for every reader and rule.
 
+mod control;
 mod einsum;
+mod fourier;
 mod layers;
+mod matrices;
+mod resampling;
+mod scatters;
+mod sequences;
 mod shapes;
 mod subscripts;
 mod windows;
 
+pub use control::{branch, while_loop};
+pub use fourier::Complex;
+pub use resampling::{Filter, Resampling};
 pub use shapes::inverse;
 pub use subscripts::Subscript;
 pub use windows::{Convolution, Edges};

@@ -1,7 +1,7 @@
 //! Everyday handling of shapes and axes, for open dimensions as for fixed ones.
 
 use crate::ops::*;
-use crate::{Builder, DType, Dim, Result, Tensor, Value};
+use crate::{Builder, DType, Dim, Result, Tensor, Value, error};
 
 /// The order that undoes `order`.
 pub fn inverse(order: &[usize]) -> Vec<usize> {
@@ -142,6 +142,122 @@ impl Builder {
         self.reshape_to(input, &sizes)
     }
 
+    /// Merges an axis with the one after it.
+    pub fn merge_with_next(&mut self, input: Value, axis: usize) -> Result<Value> {
+        let runs: Vec<usize> =
+            (1..self.rank(input)).map(|next| 1 + usize::from(next == axis + 1)).collect();
+        self.merge_axes(input, &runs)
+    }
+
+    /// Splits an axis in two, of which the second has the size `inner`.
+    pub fn split_axis(&mut self, input: Value, axis: usize, inner: usize) -> Result<Value> {
+        let mut sizes = self.sizes_of(input)?;
+        let outer = self.build(sizes[axis].floor_div(inner as f64))?;
+        sizes.splice(axis..=axis, [outer, self.scalar(DType::I32, inner as f64)]);
+        self.reshape_to(input, &sizes)
+    }
+
+    /// The size of each axis, as an `i32` scalar.
+    pub fn sizes_of(&mut self, input: Value) -> Result<Vec<Value>> {
+        (0..self.rank(input)).map(|axis| self.size_of(input, axis)).collect()
+    }
+
+    /// The size of an axis that must be known at compile time.
+    pub fn fixed_size(&self, input: Value, axis: usize) -> Result<usize> {
+        self.shape(input).get(axis).and_then(Dim::size).ok_or_else(|| {
+            error!("axis {axis} of {} must have a fixed size", self.type_of(input))
+                .help("fix open sizes with `--input-shape`")
+        })
+    }
+
+    /// A size as an `i32` scalar, if it is fixed or some value of the graph has it.
+    pub fn size_like(&mut self, size: &Dim) -> Result<Option<Value>> {
+        if let Some(size) = size.fixed() {
+            return Ok(Some(self.scalar(DType::I32, size as f64)));
+        }
+        let computed = self.nodes_since(0).into_iter().flat_map(|node| self.results(node));
+        let having = |&value: &Value| {
+            Some((value, self.shape(value).iter().position(|own| own.same_as(size))?))
+        };
+        let found = self.inputs().iter().chain(computed).find_map(having);
+        found.map(|(value, axis)| self.size_of(value, axis)).transpose()
+    }
+
+    /// Applies `transform` to `input` seen as `[before, axis, after]`, and restores the other axes.
+    pub fn along_axis(
+        &mut self,
+        input: Value,
+        axis: usize,
+        transform: impl FnOnce(&mut Self, Value) -> Result<Value>,
+    ) -> Result<Value> {
+        let merged = self.merge_axes(input, &[axis, 1, self.rank(input) - axis - 1])?;
+        let (result, mut sizes) = (transform(self, merged)?, self.sizes_of(input)?);
+        sizes[axis] = self.size_of(result, 1)?;
+        self.reshape_to(result, &sizes)
+    }
+
+    pub fn reshape_like(&mut self, input: Value, like: Value) -> Result<Value> {
+        let shape = self.shape_of(like)?;
+        self.op(Reshape { input, shape })
+    }
+
+    pub fn broadcast_like(&mut self, input: Value, like: Value) -> Result<Value> {
+        let shape = self.shape_of(like)?;
+        self.op(BroadcastTo { input, shape })
+    }
+
+    /// The shape that two shapes, which are `i32` vectors, broadcast to.
+    pub fn broadcast_shapes(&mut self, a: Value, b: Value) -> Result<Value> {
+        let lengths = [self.fixed_size(a, 0)?, self.fixed_size(b, 0)?];
+        let missing = |length: usize| [[(lengths[0].max(lengths[1]) - length) as i64, 0]];
+        let (a, b) =
+            (self.pad(a, &missing(lengths[0]), 1.0)?, self.pad(b, &missing(lengths[1]), 1.0)?);
+        self.build(a.equals(1.0).select(b, a))
+    }
+
+    /// Adds unit axes at the end.
+    pub fn append_axes(&mut self, input: Value, count: usize) -> Result<Value> {
+        (0..count).try_fold(input, |input, _| self.expand_dims(input, self.rank(input)))
+    }
+
+    pub fn gather(&mut self, input: Value, indices: Value, axis: usize) -> Result<Value> {
+        self.op(Gather { input, indices, axis, batch_axes: 0 })
+    }
+
+    /// `0, 1, ...` up to an `i32` scalar.
+    pub fn count_up_to(&mut self, limit: Value) -> Result<Value> {
+        let (start, step) = (self.scalar(DType::I32, 0.0), self.scalar(DType::I32, 1.0));
+        self.op(Range { start, limit, step })
+    }
+
+    /// The indices of one axis, in a shape that broadcasts against `input`.
+    pub fn indices_along(&mut self, input: Value, axis: usize) -> Result<Value> {
+        let size = self.size_of(input, axis)?;
+        let indices = self.count_up_to(size)?;
+        self.append_axes(indices, self.rank(input) - axis - 1)
+    }
+
+    /// Pads one axis by amounts that are `i32` scalars.
+    pub fn pad_axis(
+        &mut self,
+        input: Value,
+        axis: usize,
+        [before, after]: [Value; 2],
+        fill: f64,
+    ) -> Result<Value> {
+        let rank = self.rank(input);
+        let parts = [
+            self.vector(&vec![0; 2 * axis]),
+            before,
+            after,
+            self.vector(&vec![0; 2 * (rank - axis - 1)]),
+        ];
+        let flat = self.join_sizes(&parts)?;
+        let (amounts, fill) =
+            (self.reshape(flat, &[rank as i64, 2])?, self.scalar(self.dtype(input), fill));
+        self.op(Pad { input, amounts, fill })
+    }
+
     /// `axes` may come in any order, and more than once.
     pub fn reduce(
         &mut self,
@@ -176,7 +292,7 @@ impl Builder {
 
     /// A tensor of `like`'s shape and type, with `number` throughout.
     pub fn filled_like(&mut self, like: Value, number: f64) -> Result<Value> {
-        let (input, shape) = (self.scalar(self.dtype(like), number), self.shape_of(like)?);
-        self.op(BroadcastTo { input, shape })
+        let input = self.scalar(self.dtype(like), number);
+        self.broadcast_like(input, like)
     }
 }

@@ -21,7 +21,9 @@ macro_rules! with_real_function {
             Maximum: if x > y || x.is_nan() { x } else { y },
             Minimum: if x < y || x.is_nan() { x } else { y },
             SquaredDifference: (x - y) * (x - y),
-            Prelu: if x >= 0.0 { x } else { x * y }
+            Prelu: if x >= 0.0 { x } else { x * y },
+            Atan2: x.atan2(y),
+            Remainder: x % y
         )
     };
     ($kind:expr, $T:ty, $f:ident, $body:expr, |$x:ident, $y:ident| $($variant:ident: $formula:expr),*) => {
@@ -38,7 +40,10 @@ macro_rules! with_real_function {
 impl BinaryKind {
     pub fn commutes(self) -> bool {
         use BinaryKind::*;
-        matches!(self, Add | Mul | Maximum | Minimum | SquaredDifference | And | Or)
+        matches!(
+            self,
+            Add | Mul | Maximum | Minimum | SquaredDifference | And | Or | BitAnd | BitOr | BitXor
+        )
     }
 
     pub(super) fn takes_activation(self) -> bool {
@@ -46,7 +51,7 @@ impl BinaryKind {
     }
 
     /// `None` for a division by zero or a negative power.
-    fn of_integers(self, x: i64, y: i64) -> Option<i64> {
+    fn of_integers(self, x: i64, y: i64, bits: i64) -> Option<i64> {
         let rounds_up = || (y != 0).then(|| x.wrapping_rem(y) != 0 && (x < 0) != (y < 0));
         Some(match self {
             Self::Add => x.wrapping_add(y),
@@ -60,6 +65,13 @@ impl BinaryKind {
             Self::Minimum | Self::And => x.min(y),
             Self::SquaredDifference => x.wrapping_sub(y).wrapping_pow(2),
             Self::Prelu => x.wrapping_mul(if x >= 0 { 1 } else { y }),
+            Self::Remainder => rounds_up().map(|_| x.wrapping_rem(y))?,
+            Self::BitAnd => x & y,
+            Self::BitOr => x | y,
+            Self::BitXor => x ^ y,
+            Self::ShiftLeft => x << y.clamp(0, bits - 1),
+            Self::ShiftRight => x >> y.clamp(0, bits - 1),
+            Self::Atan2 => unreachable!("atan2 does not take integers"),
         })
     }
 }
@@ -67,8 +79,14 @@ impl BinaryKind {
 impl Semantics for Binary {
     fn infer(&self, known: &dyn Known) -> Result<Type> {
         let ty = known.alike(self.lhs, self.rhs)?;
-        let logical = matches!(self.kind, BinaryKind::And | BinaryKind::Or);
-        ensure!(logical == (ty.dtype == DType::Bool), "does not apply to {ty}");
+        use BinaryKind::*;
+        let accepted = match self.kind {
+            And | Or => ty.dtype == DType::Bool,
+            BitAnd | BitOr | BitXor | ShiftLeft | ShiftRight => ty.dtype.is_integer(),
+            Atan2 => ty.dtype.is_float(),
+            _ => ty.dtype.is_float() || ty.dtype.is_integer(),
+        };
+        ensure!(accepted, "does not apply to {ty}");
         if self.activation != Activation::None {
             ensure!(self.kind.takes_activation(), "cannot have an activation");
             known.real(self.lhs)?;
@@ -94,7 +112,7 @@ impl Semantics for Binary {
             Ok(Tensor::from_f64s(dtype, &shape, &out))
         } else {
             let (xs, ys, mut out) = (lhs.to_i64s(), rhs.to_i64s(), vec![None; count]);
-            let f = |x, y| self.kind.of_integers(x, y);
+            let f = |x, y| self.kind.of_integers(x, y, 8 * dtype.width() as i64);
             zip(cpu, (&xs, lhs.shape()), (&ys, rhs.shape()), (&mut out, &shape), f);
             let out: Option<Vec<i64>> = out.into_iter().collect();
             let out = out.ok_or_else(|| error!("integer division by zero, or a negative power"))?;
@@ -134,13 +152,28 @@ impl Semantics for Binary {
     }
 
     fn decompose(&self, b: &mut Builder) -> Result<Option<Value>> {
-        let (x, y) = (self.lhs, self.rhs);
-        match self.kind {
-            BinaryKind::SquaredDifference => b.build((x - y).square()).map(Some),
-            BinaryKind::Prelu => b.build(x.at_least(0.0) + x.at_most(0.0) * y).map(Some),
-            BinaryKind::FloorDiv if b.dtype(x).is_float() => b.build((x / y).floor()).map(Some),
-            _ => Ok(None),
-        }
+        let (x, y, dtype) = (self.lhs, self.rhs, b.dtype(self.lhs));
+        let formula = match self.kind {
+            BinaryKind::SquaredDifference => (x - y).square(),
+            BinaryKind::Prelu => x.at_least(0.0) + x.at_most(0.0) * y,
+            BinaryKind::Remainder => x.sign() * x.abs().floor_mod(y.abs()),
+            BinaryKind::BitOr => x.xor(y) + x.binary(BinaryKind::BitAnd, y),
+            BinaryKind::BitAnd => {
+                // x + y = (x ^ y) + 2 (x & y). The lowest bits go apart, so that nothing overflows.
+                let [(x_high, x_low), (y_high, y_low)] =
+                    [x, y].map(|v| (v.shift_right(1.0), v - v.shift_right(1.0) * 2.0));
+                x_high.clone() + y_high.clone() - x_high.xor(y_high) + x_low * y_low
+            }
+            BinaryKind::ShiftLeft => {
+                let powers: Vec<i64> = (0..8 * dtype.width()).map(|shift| 1 << shift).collect();
+                let input = b.literal(Tensor::from_i64s(dtype, &[powers.len()], &powers));
+                let indices =
+                    b.build(y.at_least(0.0).at_most(powers.len() as f64 - 1.0).cast(DType::I32))?;
+                x * b.op(Gather { input, indices, axis: 0, batch_axes: 0 })?
+            }
+            _ => return Ok(None),
+        };
+        b.build(formula).map(Some)
     }
 }
 
@@ -174,6 +207,11 @@ impl CompareKind {
 impl Semantics for Compare {
     fn infer(&self, known: &dyn Known) -> Result<Type> {
         let lhs = known.alike(self.lhs, self.rhs)?;
+        if lhs.dtype != DType::Str
+            || !matches!(self.kind, CompareKind::Equal | CompareKind::NotEqual)
+        {
+            known.numeric(self.lhs)?;
+        }
         Ok(Type::new(DType::Bool, broadcast(&lhs.shape, &known.type_of(self.rhs).shape)?))
     }
 

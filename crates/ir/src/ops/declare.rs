@@ -67,7 +67,27 @@ macro_rules! words {
     )*};
 }
 
-words!(bool, usize, i64);
+words!(bool, u8, usize, i64);
+
+impl Attribute for String {
+    fn to_literal(&self) -> Literal {
+        Literal::Text(self.clone())
+    }
+
+    fn from_literal(literal: &Literal) -> Option<Self> {
+        if let Literal::Text(text) = literal { Some(text.clone()) } else { None }
+    }
+}
+
+impl Attribute for Type {
+    fn to_literal(&self) -> Literal {
+        Literal::Type(self.clone())
+    }
+
+    fn from_literal(literal: &Literal) -> Option<Self> {
+        if let Literal::Type(ty) = literal { Some(ty.clone()) } else { None }
+    }
+}
 
 /// A float that equals itself and can be hashed.
 #[derive(Clone, Copy, Debug)]

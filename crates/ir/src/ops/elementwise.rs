@@ -46,7 +46,8 @@ impl Semantics for Select {
 
 impl Semantics for Cast {
     fn infer(&self, known: &dyn Known) -> Result<Type> {
-        let input = known.type_of(self.input);
+        let input = known.numeric(self.input)?;
+        ensure!(self.to.is_numeric(), "nothing casts to {}", self.to);
         ensure!(!input.is_quantized(), "{input} must be dequantized first");
         Ok(input.with_dtype(self.to))
     }

@@ -33,20 +33,14 @@ fn row_bytes(tensor: &Tensor, first_axis: usize) -> usize {
     tensor.shape()[first_axis..].iter().product::<usize>() * tensor.dtype().width()
 }
 
-fn checked(index: i64, size: usize) -> Result<usize> {
+pub(super) fn checked(index: i64, size: usize) -> Result<usize> {
     let valid = usize::try_from(index).ok().filter(|&index| index < size);
     valid.ok_or_else(|| error!("index {index} is out of range for a size of {size}"))
 }
 
-fn index_type(known: &dyn Known, indices: Value) -> Result<&Type> {
-    let ty = known.type_of(indices);
-    ensure!(ty.dtype.is_index(), "indices must be i32 or i64, not {ty}");
-    Ok(ty)
-}
-
 impl Semantics for Gather {
     fn infer(&self, known: &dyn Known) -> Result<Type> {
-        let (input, indices) = (known.type_of(self.input), index_type(known, self.indices)?);
+        let (input, indices) = (known.type_of(self.input), known.indices(self.indices)?);
         let (axis, batch) = (self.axis, self.batch_axes);
         let mut shared = input.shape.iter().zip(&indices.shape).take(batch);
         ensure!(
@@ -85,7 +79,7 @@ impl Semantics for Gather {
 
 impl Semantics for GatherNd {
     fn infer(&self, known: &dyn Known) -> Result<Type> {
-        let (input, indices) = (known.type_of(self.input), index_type(known, self.indices)?);
+        let (input, indices) = (known.type_of(self.input), known.indices(self.indices)?);
         let depth = indices.shape.last().and_then(|depth| depth.size());
         let depth = depth.filter(|depth| (1..=input.rank()).contains(depth));
         let depth =
@@ -110,7 +104,7 @@ impl Semantics for GatherNd {
 
 impl Semantics for OneHot {
     fn infer(&self, known: &dyn Known) -> Result<Type> {
-        let mut shape = index_type(known, self.indices)?.shape.clone();
+        let mut shape = known.indices(self.indices)?.shape.clone();
         ensure!(self.axis <= shape.len(), "there is no axis {} in the result", self.axis);
         shape.insert(self.axis, known.exactly(1, self.depth)?.remove(0));
         known.ranked(0, self.on)?;

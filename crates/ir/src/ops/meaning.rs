@@ -51,6 +51,20 @@ pub trait Known {
         Ok(ty)
     }
 
+    /// The type of a value that arithmetic or logic applies to.
+    fn numeric(&self, value: Value) -> Result<&Type> {
+        let ty = self.type_of(value);
+        ensure!(ty.dtype.is_numeric(), "does not apply to {ty}");
+        Ok(ty)
+    }
+
+    /// The type of a value that holds positions.
+    fn indices(&self, value: Value) -> Result<&Type> {
+        let ty = self.type_of(value);
+        ensure!(ty.dtype.is_index(), "indices must be i32 or i64, not {ty}");
+        Ok(ty)
+    }
+
     /// The type of `first`, whose element type `second` must have too.
     fn alike(&self, first: Value, second: Value) -> Result<&Type> {
         let (first, second) = (self.type_of(first), self.type_of(second));
@@ -165,6 +179,14 @@ impl Op {
 
     pub fn decompose(&self, builder: &mut Builder) -> Result<Option<Values>> {
         self.meaning().decompose(builder)
+    }
+
+    /// Whether equal operands always give equal results, so that the op may be folded or merged.
+    pub fn is_pure(&self) -> bool {
+        let pure = |region: &Region| {
+            region.schedule().into_iter().all(|node| region.op_of(node).is_pure())
+        };
+        !matches!(self, Self::Random(_) | Self::Custom(_)) && self.regions().into_iter().all(pure)
     }
 
     /// Whether each element of the result depends only on the operands' elements in its place.

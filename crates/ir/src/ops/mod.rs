@@ -4,6 +4,8 @@
 //! models compute it at run time, and an attribute otherwise.
 
 mod arithmetic;
+mod boxes;
+mod complex;
 mod control;
 mod convolution;
 mod declare;
@@ -11,12 +13,16 @@ mod elementwise;
 mod indexing;
 mod matrix;
 mod meaning;
+mod opaque;
 mod padding;
 mod quantized;
 mod reduction;
+mod scattering;
+mod searching;
 mod shaping;
 mod slicing;
 mod spatial;
+mod transcendental;
 mod unary;
 
 pub use control::Region;
@@ -33,6 +39,7 @@ use crate::{DType, Result, Type, Value, Values, error};
 /// An attribute's value in the text form.
 pub(crate) enum Literal {
     Word(String),
+    Text(String),
     List(Vec<Literal>),
     Type(Type),
     Region(Region),
@@ -53,6 +60,8 @@ keywords! {
         Tanh "tanh", Logistic "logistic", Erf "erf", Erfc "erfc", Softplus "softplus",
         Relu "relu", Relu6 "relu6", ReluN1To1 "relu_n1_to_1", Elu "elu", HardSwish "hard_swish",
         Gelu "gelu", GeluTanh "gelu_tanh", Not "not",
+        Tan "tan", Asin "asin", Acos "acos", Atan "atan", Sinh "sinh", Cosh "cosh", Asinh "asinh",
+        Acosh "acosh", Atanh "atanh", Expm1 "expm1", Log1p "log1p", Lgamma "lgamma",
     }
     BinaryKind {
         Add "add", Sub "sub", Mul "mul",
@@ -62,7 +71,12 @@ keywords! {
         SquaredDifference "squared_difference",
         /// `lhs` where it is positive, else `lhs * rhs`.
         Prelu "prelu",
-        And "and", Or "or",
+        And "and", Or "or", Atan2 "atan2",
+        /// What `Div` leaves over, with the sign of `lhs`.
+        Remainder "remainder",
+        BitAnd "bit_and", BitOr "bit_or", BitXor "bit_xor",
+        /// Shifts go no further than the type is wide.
+        ShiftLeft "shift_left", ShiftRight "shift_right",
     }
     CompareKind {
         Equal "equal", NotEqual "not_equal", Less "less", LessEqual "less_equal",
@@ -84,6 +98,9 @@ keywords! {
         Average "average_pool",
     }
     ResizeKind { Bilinear "resize_bilinear", Nearest "resize_nearest" }
+    PartKind { Real "real", Imaginary "imaginary", Magnitude "magnitude" }
+    SegmentKind { Sum "segment_sum", Product "segment_product", Max "segment_max", Min "segment_min" }
+    RandomKind { Uniform "random_uniform", Normal "random_normal" }
     BlockKind { DepthToSpace "depth_to_space", SpaceToDepth "space_to_depth" }
 
     /// A clamp that an op applies to its own result.
@@ -103,6 +120,12 @@ ops! {
     Compare <CompareKind> (lhs, rhs) {};
     Select "select" (condition, on_true, on_false) {};
     Cast "cast" (input) { to: DType };
+    /// The same bytes as another type. Between widths, a last axis appears or disappears.
+    Bitcast "bitcast" (input) { to: DType };
+    /// Of complex numbers.
+    Part <PartKind> (input) {};
+    /// The Fourier transform of the last two axes, which are real and powers of two in size.
+    Rfft2d "rfft2d" (input) {};
 
     /// `filter` is `[outputs, height, width, inputs per group]`.
     Conv "conv" (input, filter, bias) {
@@ -151,6 +174,21 @@ ops! {
     ArgReduce <ArgKind> (input) { axis: usize, to: DType };
     /// Acts along the last axis.
     Normalize <NormalizeKind> (input) {};
+    /// `Reduce` with `keep_dims`, over axes that are not known until the model runs.
+    ReduceOver "reduce_over" (input, axes) { reduction: ReduceKind };
+    Cumsum "cumsum" (input) { axis: usize, exclusive: bool = false, reverse: bool = false };
+    /// The largest `count` of the last axis in descending order, and their `i32` indices.
+    TopK "top_k" (input, count) {};
+    /// The `i64` coordinates of the elements that are true.
+    Nonzero "nonzero" (input) {};
+    /// A vector's distinct values in order of appearance, and each element's `i32` place among them.
+    Unique "unique" (input) {};
+    /// Each query's `i64` index in a constant vector of distinct `keys`, or -1.
+    IndexOf "index_of" (queries, keys) {};
+    /// Non-maximum suppression of `[n, 4]` corners: the indices and scores of the boxes that are
+    /// kept, both padded to `limit`, and how many there are. An overlap of `most_overlap`
+    /// drops a box; with a `softness` above zero, a smaller one lowers its score.
+    Suppress "suppress" (boxes, scores, limit, most_overlap, least_score, softness) {};
 
     /// One element of `shape` may be -1, for whatever size is left.
     Reshape "reshape" (input, shape) {};
@@ -159,6 +197,8 @@ ops! {
     Squeeze "squeeze" (input) { axes: Vec<usize> };
     /// Axis `i` of the result is axis `order[i]` of the input.
     Transpose "transpose" (input) { order: Vec<usize> };
+    /// `Transpose` by an order that is not known until the model runs.
+    TransposeBy "transpose_by" (input, order) {};
     BroadcastTo "broadcast_to" (input, shape) {};
     Tile "tile" (input, multiples) {};
     Concat "concat" (inputs: Vec<Value>) { axis: usize };
@@ -179,6 +219,17 @@ ops! {
     GatherNd "gather_nd" (input, indices) {};
     /// An index that is out of range gives `off` throughout.
     OneHot "one_hot" (indices, depth, on, off) { axis: usize };
+    /// `input` with `update` written at `begin`, which is first moved so that it fits.
+    Overwrite "overwrite" (input, update, begin) {};
+    /// Zeros of `shape`, plus each update at its coordinates: the reverse of `GatherNd`.
+    ScatterNd "scatter_nd" (indices, updates, shape) {};
+    /// Combines the rows that have the same id into `count` rows. Negative ids are dropped.
+    Segment <SegmentKind> (input, ids, count) {};
+
+    /// New numbers in every run. With a `seed` of zeros, the runtime picks one.
+    Random <RandomKind> (shape) { seed: [i64; 2] = [0, 0] };
+    /// An operator that the application registers with the runtime. `options` are opaque.
+    Custom "custom" (inputs: Vec<Value>) { code: String, options: Vec<u8>, results: Vec<Type> };
 
     /// From floats, or from another grid.
     Quantize "quantize" (input) { to: Grid };

@@ -1,5 +1,7 @@
 //! Ops that combine the elements along axes.
 
+use std::collections::BTreeSet;
+
 use litesmith_kernels::{Cpu, math, reduce};
 
 use super::shaping::check_axes;
@@ -51,7 +53,7 @@ macro_rules! fold_reals {
 
 impl Semantics for Reduce {
     fn infer(&self, known: &dyn Known) -> Result<Type> {
-        let mut ty = known.type_of(self.input).clone();
+        let mut ty = known.numeric(self.input)?.clone();
         check_axes(&self.axes, &ty)?;
         let logical = matches!(self.kind, ReduceKind::Any | ReduceKind::All);
         ensure!(logical == (ty.dtype == DType::Bool), "does not apply to {ty}");
@@ -114,6 +116,69 @@ impl Semantics for Reduce {
     }
 }
 
+impl ReduceOver {
+    /// The plain op, once the axes are known.
+    pub fn with_axes(&self, rank: usize, axes: &[i64]) -> Result<Reduce> {
+        let axes = axes
+            .iter()
+            .map(|&axis| Type::axis_among(rank, axis))
+            .collect::<Result<BTreeSet<_>>>()?;
+        Ok(Reduce {
+            kind: self.reduction,
+            input: self.input,
+            axes: Vec::from_iter(axes),
+            keep_dims: true,
+        })
+    }
+}
+
+impl Semantics for ReduceOver {
+    fn infer(&self, known: &dyn Known) -> Result<Type> {
+        let axes: Option<Vec<i64>> = known.sizes(self.axes)?.iter().map(Dim::fixed).collect();
+        let rank = known.type_of(self.input).rank();
+        let ty = self.with_axes(rank, axes.as_deref().unwrap_or_default())?.infer(known)?;
+        Ok(if axes.is_some() { ty } else { ty.with_shape(vec![Dim::Unknown; rank]) })
+    }
+
+    fn eval(&self, env: &mut Env) -> Result<Tensor> {
+        self.with_axes(env.shape(self.input).len(), &env.integers(self.axes))?.eval(env)
+    }
+}
+
+impl Cumsum {
+    fn accumulate<T: Copy + Default>(&self, values: &mut [T], shape: &[usize], add: fn(T, T) -> T) {
+        let inner = shape[self.axis + 1..].iter().product::<usize>().max(1);
+        for block in values.chunks_exact_mut((shape[self.axis] * inner).max(1)) {
+            let (mut sums, mut rows) = (vec![T::default(); inner], block.chunks_exact_mut(inner));
+            while let Some(row) = if self.reverse { rows.next_back() } else { rows.next() } {
+                for (sum, x) in sums.iter_mut().zip(row) {
+                    let before = std::mem::replace(sum, add(*sum, *x));
+                    *x = if self.exclusive { before } else { *sum };
+                }
+            }
+        }
+    }
+}
+
+impl Semantics for Cumsum {
+    fn infer(&self, known: &dyn Known) -> Result<Type> {
+        let ty = known.numeric(self.input)?;
+        check_axes(&[self.axis], ty).map(|()| ty.clone())
+    }
+
+    fn eval(&self, env: &mut Env) -> Result<Tensor> {
+        let (input, shape) = (env.get(self.input), env.shape(self.input));
+        if input.dtype().is_float() {
+            let mut values = input.to_f64s();
+            self.accumulate(&mut values, shape, |x, y| x + y);
+            return Ok(Tensor::from_f64s(input.dtype(), shape, &values));
+        }
+        let mut values = input.to_i64s();
+        self.accumulate(&mut values, shape, i64::wrapping_add);
+        Ok(Tensor::from_i64s(input.dtype(), shape, &values))
+    }
+}
+
 impl ArgReduce {
     fn positions<T: PartialOrd>(&self, values: &[T], shape: &[usize]) -> Vec<i64> {
         let (size, inner) = (shape[self.axis], shape[self.axis + 1..].iter().product::<usize>());
@@ -131,7 +196,7 @@ impl ArgReduce {
 
 impl Semantics for ArgReduce {
     fn infer(&self, known: &dyn Known) -> Result<Type> {
-        let mut ty = known.type_of(self.input).with_dtype(self.to);
+        let mut ty = known.numeric(self.input)?.with_dtype(self.to);
         check_axes(&[self.axis], &ty)?;
         ensure!(self.to.is_index(), "an index cannot be {}", self.to);
         ensure!(!ty.shape.remove(self.axis).is(0), "the axis is empty");

@@ -100,6 +100,34 @@ impl Semantics for Transpose {
     }
 }
 
+impl TransposeBy {
+    /// The plain op, once the order is known.
+    pub fn with_order(&self, order: &[i64]) -> Result<Transpose> {
+        let order =
+            order.iter().map(|&axis| Type::axis_among(order.len(), axis)).collect::<Result<_>>()?;
+        Ok(Transpose { input: self.input, order })
+    }
+}
+
+impl Semantics for TransposeBy {
+    fn infer(&self, known: &dyn Known) -> Result<Type> {
+        let input = known.type_of(self.input);
+        match known
+            .exactly(input.rank(), self.order)?
+            .iter()
+            .map(Dim::fixed)
+            .collect::<Option<Vec<_>>>()
+        {
+            Some(order) => self.with_order(&order)?.infer(known),
+            None => Ok(input.with_shape(vec![Dim::Unknown; input.rank()])),
+        }
+    }
+
+    fn eval(&self, env: &mut Env) -> Result<Tensor> {
+        self.with_order(&env.integers(self.order))?.eval(env)
+    }
+}
+
 impl Semantics for BroadcastTo {
     fn infer(&self, known: &dyn Known) -> Result<Type> {
         let input = known.type_of(self.input);

@@ -7,7 +7,7 @@ use super::indexing::take;
 use super::padding::{inner_view, padded};
 use super::*;
 use crate::evaluate::Env;
-use crate::{Dim, Tensor, ensure};
+use crate::{Builder, Dim, Tensor, ensure};
 
 impl Pool {
     pub(super) fn sliding(&self) -> Sliding {
@@ -147,6 +147,20 @@ impl Semantics for SpaceToBatch {
         let split: Vec<usize> = [input.shape()[0]].into_iter().chain(sides).chain([rest]).collect();
         Ok(env.transposed(&input, &split, &blocks_first(axes)).reshaped(&shape))
     }
+
+    fn decompose(&self, b: &mut Builder) -> Result<Option<Value>> {
+        let (rank, axes) = (b.rank(self.input), self.block.len());
+        let amounts = b.pad(self.amounts, &[[1, (rank - axes - 1) as i64], [0, 0]], 0.0)?;
+        let fill = b.zeros(b.dtype(self.input), &[]);
+        let mut x = b.op(Pad { input: self.input, amounts, fill })?;
+        // The last blocked axis becomes the innermost of the new batch axes, so it moves first.
+        for (axis, &block) in (1..axes + 1).zip(&self.block).rev() {
+            x = b.split_axis(x, axis, block)?;
+            x = b.move_axis(x, axis + 1, 0)?;
+            x = b.merge_with_next(x, 0)?;
+        }
+        Ok(Some(x))
+    }
 }
 
 impl Semantics for BatchToSpace {
@@ -170,5 +184,25 @@ impl Semantics for BatchToSpace {
             [shape[0]].into_iter().chain(grown).chain(rest.iter().copied()).collect();
         let amounts = on_all_axes(env.integers(self.amounts), shape.len());
         Ok(env.gathered(&joined, &shape, &inner_view(&whole, &amounts)))
+    }
+
+    fn decompose(&self, b: &mut Builder) -> Result<Option<Value>> {
+        let (mut x, crops) = (self.input, b.reshape(self.amounts, &[-1])?);
+        for (axis, &block) in (1..).zip(&self.block) {
+            let (batch, shape) = (b.size_of(x, 0)?, b.shape_of(x)?);
+            let sizes = [
+                b.vector(&[block as i64]),
+                b.build(batch.floor_div(block as f64))?,
+                b.slice_axis(shape, 0, [1, i64::MAX, 1])?,
+            ];
+            x = b.reshape_to(x, &sizes)?;
+            x = b.move_axis(x, 0, axis + 1)?;
+            x = b.merge_with_next(x, axis)?;
+            let [before, after] = [2, 1].map(|back| b.index_axis(crops, 0, 2 * axis as i64 - back));
+            let (before, whole) = (before?, b.size_of(x, axis)?);
+            let size = b.build(whole - before - after?)?;
+            x = b.extract_axis(x, axis, before, size)?;
+        }
+        Ok(Some(x))
     }
 }

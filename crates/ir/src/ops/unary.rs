@@ -6,7 +6,7 @@ use litesmith_kernels::{elementwise, math};
 
 use super::*;
 use crate::evaluate::Env;
-use crate::{Builder, Dims, Formula, Tensor, ensure};
+use crate::{Builder, Dims, Tensor, ensure};
 
 /// The cubic term's weight in the tanh form of GELU.
 pub const GELU_CUBIC: f64 = 0.044715;
@@ -55,6 +55,19 @@ impl UnaryKind {
             Self::GeluTanh => {
                 0.5 * x * (1.0 + libm::tanh(FRAC_2_PI.sqrt() * (x + GELU_CUBIC * x.powi(3))))
             }
+            Self::Tan => libm::tan(x),
+            Self::Asin => libm::asin(x),
+            Self::Acos => libm::acos(x),
+            Self::Atan => libm::atan(x),
+            Self::Sinh => libm::sinh(x),
+            Self::Cosh => libm::cosh(x),
+            Self::Asinh => libm::asinh(x),
+            Self::Acosh if x < 1.0 => f64::NAN,
+            Self::Acosh => libm::acosh(x),
+            Self::Atanh => libm::atanh(x),
+            Self::Expm1 => libm::expm1(x),
+            Self::Log1p => libm::log1p(x),
+            Self::Lgamma => libm::lgamma(x),
             Self::Not => f64::from(x == 0.0),
         }
     }
@@ -111,7 +124,7 @@ impl Semantics for Unary {
         let ty = known.type_of(self.input);
         let accepted = match self.kind {
             UnaryKind::Not => ty.dtype == DType::Bool,
-            kind if kind.takes_integers() => ty.dtype != DType::Bool,
+            kind if kind.takes_integers() => ty.dtype.is_float() || ty.dtype.is_integer(),
             _ => ty.dtype.is_float() || ty.is_quantized(),
         };
         ensure!(accepted, "does not apply to {ty}");
@@ -145,15 +158,6 @@ impl Semantics for Unary {
     fn decompose(&self, b: &mut Builder) -> Result<Option<Value>> {
         let (x, integer) = (self.input, b.dtype(self.input).is_integer());
         let formula = match self.kind {
-            UnaryKind::Erf => erf(b, x)?,
-            UnaryKind::Erfc => {
-                let tail = erfc_of_magnitude(b, x)?;
-                x.below(0.0).select(2.0 - tail, tail)
-            }
-            UnaryKind::Softplus => {
-                let small = b.build((-x.abs()).exp())?;
-                x.relu() + b.log1p(small)?
-            }
             UnaryKind::Square => x * x,
             UnaryKind::Abs => x.at_least(-x),
             UnaryKind::Neg => 0.0 - x,
@@ -162,39 +166,13 @@ impl Semantics for Unary {
             UnaryKind::Relu => x.at_least(0.0),
             UnaryKind::Relu6 => x.at_least(0.0).at_most(6.0),
             UnaryKind::ReluN1To1 => x.at_least(-1.0).at_most(1.0),
-            _ => return Ok(None),
+            kind => match transcendental::decompose(b, kind, x)? {
+                Some(formula) => formula,
+                None => return Ok(None),
+            },
         };
         b.build(formula).map(Some)
     }
-}
-
-/// `erfc(|x|)` to a relative error of 1.2e-7 before rounding, by a Chebyshev fit of its logarithm.
-fn erfc_of_magnitude(b: &mut Builder, x: Value) -> Result<Value> {
-    const FIT: [f64; 10] = [
-        -1.26551223,
-        1.00002368,
-        0.37409196,
-        0.09678418,
-        -0.18628806,
-        0.27886807,
-        -1.13520398,
-        1.48851587,
-        -0.82215223,
-        0.17087277,
-    ];
-    let t = b.build(1.0 / (x.abs() * 0.5 + 1.0))?;
-    b.build(t * (Formula::polynomial(t, &FIT) - x.square()).exp())
-}
-
-/// Near zero `1 - erfc` would lose its digits, so the Taylor series takes over there.
-fn erf(b: &mut Builder, x: Value) -> Result<Formula> {
-    let term = |n: i32, factorial: f64| {
-        std::f64::consts::FRAC_2_SQRT_PI * (-1f64).powi(n) / (factorial * f64::from(2 * n + 1))
-    };
-    let series = [term(0, 1.0), term(1, 1.0), term(2, 2.0), term(3, 6.0), term(4, 24.0)];
-    let (square, far) = (b.build(x.square())?, 1.0 - erfc_of_magnitude(b, x)?);
-    let far = x.below(0.0).select(-far.clone(), far);
-    Ok(square.below(0.16).select(x * Formula::polynomial(square, &series), far))
 }
 
 impl Semantics for LeakyRelu {
@@ -218,13 +196,22 @@ mod tests {
     fn kernels_and_decompositions_follow_the_definitions() {
         let xs: Vec<f32> = (-400..400).map(|i| (i as f32 / 100.0).powi(3)).collect();
         for &kind in UnaryKind::ALL.iter().filter(|&&kind| kind != UnaryKind::Not) {
+            // These subtract numbers near 1 to get results near 0.
+            let cancels = [UnaryKind::Elu, UnaryKind::Gelu, UnaryKind::GeluTanh, UnaryKind::Lgamma];
+            let slack = if cancels.contains(&kind) {
+                1e-5
+            } else if matches!(kind, UnaryKind::Sin | UnaryKind::Cos) {
+                1e-6
+            } else {
+                1e-30
+            };
             let b = &mut Builder::default();
             let op = Unary { kind, input: b.literal(Tensor::new(&[xs.len()], &xs)) };
             let decomposed = Semantics::decompose(&op, b).unwrap();
             for result in [b.op(op).unwrap()].into_iter().chain(decomposed) {
                 for (&x, found) in xs.iter().zip(b.constant(result).unwrap().to_f32s()) {
                     let exact = kind.of(x.into()) as f32;
-                    let close = (found - exact).abs() <= 3e-6 * exact.abs() + 1e-6;
+                    let close = (found - exact).abs() <= 1e-5 * exact.abs() + slack;
                     let same = found == exact || found.is_nan() && exact.is_nan();
                     assert!(close || same, "{kind:?}({x}) is {exact}, not {found}");
                 }

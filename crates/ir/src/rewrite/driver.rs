@@ -190,6 +190,10 @@ impl Run<'_> {
             if *self.builder.origin_of(new) == self.builder.origin {
                 self.builder.graph.set_origin(new, fused.clone());
             }
+            self.builder
+                .graph
+                .regions_mut(new)
+                .try_for_each(|region| self.pass.run(region, self.report))?;
             self.worklist.push(new);
         }
         if self.pass.paranoid {

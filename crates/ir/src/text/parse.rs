@@ -8,7 +8,10 @@ use rustc_hash::FxHashMap;
 use super::scanner::Scanner;
 use super::{MAGIC, VERSION, default_output_name};
 use crate::ops::{Literal, Region};
-use crate::{Builder, Constant, DType, Function, Module, Op, Origin, Result, Tensor, Type, Value};
+use crate::{
+    Builder, Constant, DType, Function, Module, Op, Origin, Result, Tensor, Text, Type, Value,
+    Variable,
+};
 use crate::{bail, ensure, error, verify};
 
 /// `file` names the text in errors.
@@ -34,6 +37,17 @@ fn module(s: &mut Scanner, fill: &mut Fill) -> Result<Module> {
         .help("use the newer litesmith that wrote it"));
     }
     let mut module = Module::default();
+    while s.eat("var") {
+        let name = s.expect("@").and_then(|()| s.name())?;
+        s.expect("=")?;
+        let mut parser =
+            GraphParser { builder: Builder::verbatim(), values: FxHashMap::default(), fill };
+        let initial = parser.operand(s)?;
+        module.variables.push(Variable {
+            name,
+            initial: parser.builder.constant(initial).expect("no other value is defined").clone(),
+        });
+    }
     while !s.ahead().is_empty() || module.functions.is_empty() {
         s.expect("func")?;
         s.expect("@")?;
@@ -41,7 +55,9 @@ fn module(s: &mut Scanner, fill: &mut Fill) -> Result<Module> {
         while s.eat("@") {
             signatures.push(s.name()?);
         }
-        module.functions.push(Function { signatures, ..GraphParser::function(s, fill)? });
+        module
+            .functions
+            .push(Function { signatures, ..GraphParser::function(s, fill, &module.variables)? });
     }
     verify(&module)?;
     Ok(module)
@@ -60,35 +76,50 @@ fn value_name(s: &mut Scanner) -> Result<(bool, String)> {
 }
 
 impl<'a, 'f> GraphParser<'a, 'f> {
-    fn function(s: &mut Scanner, fill: &'a mut Fill<'f>) -> Result<Function> {
+    fn function(
+        s: &mut Scanner,
+        fill: &'a mut Fill<'f>,
+        variables: &[Variable],
+    ) -> Result<Function> {
         let mut parser = Self { builder: Builder::verbatim(), values: FxHashMap::default(), fill };
+        let mut function = Function::default();
+        // State comes after the named inputs, and after the named outputs.
+        let is_state = |s: &mut Scanner, verb: &str, state: &mut Vec<usize>| -> Result<bool> {
+            if s.eat(verb) {
+                let name = s.expect("@").and_then(|()| s.name())?;
+                state.push(
+                    variables
+                        .iter()
+                        .position(|variable| variable.name == name)
+                        .ok_or_else(|| error!("there is no variable @{name}"))?,
+                );
+            } else if !state.is_empty() {
+                s.expect(verb)?;
+            }
+            Ok(!state.is_empty())
+        };
         s.expect("(")?;
-        let input_names = s.list(")", |s| {
+        s.list(")", |s| {
             let name = value_name(s)?;
             s.expect(":")?;
             let input = parser.builder.input(s.ty()?)?;
-            parser.define(name.clone(), input).map(|()| name.1)
+            if !is_state(s, "reads", &mut function.reads)? {
+                function.input_names.push(name.1.clone());
+            }
+            parser.define(name, input)
         })?;
         s.expect("{")?;
         while !s.eat("return") {
             parser.statement(s)?;
         }
-        let mut output_names = Vec::new();
         let outputs = s.list("}", |s| {
-            let output = parser.operand(s)?;
-            output_names.push(if s.eat("as") {
-                s.name()?
-            } else {
-                default_output_name(output_names.len())
-            });
+            let (output, names) = (parser.operand(s)?, &mut function.output_names);
+            if !is_state(s, "writes", &mut function.writes)? {
+                names.push(if s.eat("as") { s.name()? } else { default_output_name(names.len()) });
+            }
             Ok(output)
         })?;
-        Ok(Function {
-            signatures: Vec::new(),
-            input_names,
-            output_names,
-            graph: parser.builder.finish(&outputs),
-        })
+        Ok(Function { graph: parser.builder.finish(&outputs), ..function })
     }
 
     fn define(&mut self, name: (bool, String), value: Value) -> Result<()> {
@@ -134,8 +165,9 @@ impl<'a, 'f> GraphParser<'a, 'f> {
         Ok(match () {
             () if s.eat("[") => Literal::List(s.list("]", |s| self.literal(s))?),
             () if s.ahead().starts_with('(') => {
-                Literal::Region(Region::new(GraphParser::function(s, self.fill)?.graph))
+                Literal::Region(Region::new(GraphParser::function(s, self.fill, &[])?.graph))
             }
+            () if s.ahead().starts_with('"') => Literal::Text(s.string()?),
             () if s.at_type() => Literal::Type(s.ty()?),
             () => Literal::Word(s.atom()?.into()),
         })
@@ -180,7 +212,7 @@ impl<'a, 'f> GraphParser<'a, 'f> {
             return (self.fill)(ty)
                 .ok_or(omitted.help("write complete text with `litesmith convert --to ir`"));
         }
-        if s.ahead().starts_with('"') {
+        if s.ahead().starts_with('"') && dtype != DType::Str {
             let bytes = BASE64_STANDARD
                 .decode(s.string()?)
                 .map_err(|cause| error!("bad base64: {cause}"))?;
@@ -188,6 +220,17 @@ impl<'a, 'f> GraphParser<'a, 'f> {
             return Constant::from_storage(dtype, &shape, Storage::owned(bytes)).ok_or_else(misfit);
         }
         let values = match dtype {
+            DType::Str => {
+                let bytes = |text: String| {
+                    text.chars()
+                        .map(u8::try_from)
+                        .collect::<Result<Vec<_>, _>>()
+                        .map_err(|_| error!("a character is no byte"))
+                };
+                s.list("}", |s| Ok(Text::new(&bytes(s.string()?)?)))
+                    .map(|xs| Tensor::new(&[xs.len()], &xs))?
+            }
+            DType::C64 => bail!("complex constants are written in base64"),
             DType::F64 => {
                 s.list("}", Scanner::number::<f64>).map(|xs| Tensor::new(&[xs.len()], &xs))?
             }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::{MAGIC, VERSION, default_output_name, is_word_char};
 use crate::ops::Literal;
 use crate::types::bracketed;
-use crate::{DType, Graph, Module, Value};
+use crate::{Constant, DType, Graph, Module, Text, Type, Value, Variable};
 
 /// Constants of up to this many elements stand where they are used.
 const MOST_INLINE: usize = 16;
@@ -22,15 +22,83 @@ pub enum Weights {
 
 pub fn print(module: &Module, weights: Weights) -> String {
     let mut text = format!("{MAGIC} {VERSION}\n");
+    for Variable { name: variable, initial } in &module.variables {
+        let ty = Type::fixed(initial.dtype(), initial.shape());
+        text += &format!("var @{} = {}\n", name(variable), constant(&ty, initial, weights));
+    }
     for function in &module.functions {
         let signatures: Vec<String> =
             function.signatures.iter().map(|s| format!("@{}", name(s))).collect();
         text += &format!("\nfunc {}", signatures.join(" "));
-        let names = (&function.input_names[..], &function.output_names[..]);
-        Printer::graph(&mut text, &function.graph, names, weights, 0);
+        let state = |verb: &'static str| {
+            move |&index: &usize| format!(" {verb} @{}", name(&module.variables[index].name))
+        };
+        let renamed = |(index, given): (usize, &String)| match *given == default_output_name(index)
+        {
+            true => String::new(),
+            false => format!(" as {}", name(given)),
+        };
+        let edges = Edges {
+            input_names: &function.input_names,
+            after_inputs: function
+                .input_names
+                .iter()
+                .map(|_| String::new())
+                .chain(function.reads.iter().map(state("reads")))
+                .collect(),
+            after_outputs: function
+                .output_names
+                .iter()
+                .enumerate()
+                .map(renamed)
+                .chain(function.writes.iter().map(state("writes")))
+                .collect(),
+        };
+        Printer::graph(&mut text, &function.graph, &edges, weights, 0);
         text += "\n";
     }
     text
+}
+
+/// What a function says of its inputs and outputs, and a region does not.
+#[derive(Default)]
+struct Edges<'a> {
+    input_names: &'a [String],
+    after_inputs: Vec<String>,
+    after_outputs: Vec<String>,
+}
+
+fn constant(ty: &Type, constant: &Constant, weights: Weights) -> String {
+    if constant.len() > MOST_INLINE && (weights == Weights::Omitted || ty.dtype != DType::Str) {
+        return match weights {
+            Weights::Omitted => format!("{ty}{{...}}"),
+            Weights::Encoded => {
+                format!("{ty}{{\"{}\"}}", BASE64_STANDARD.encode(constant.to_tensor().bytes()))
+            }
+        };
+    }
+    let tensor = constant.to_tensor();
+    let mut numbers: Vec<String> = match ty.dtype {
+        // Strings are bytes, which need not be text, so each is written as the character of its number.
+        DType::Str => tensor
+            .values::<Text>()
+            .iter()
+            .map(|text| {
+                quoted(&text.bytes().iter().map(|&byte| char::from(byte)).collect::<String>())
+            })
+            .collect(),
+        DType::C64 => return format!("{ty}{{\"{}\"}}", BASE64_STANDARD.encode(tensor.bytes())),
+        DType::F64 => tensor.to_f64s().iter().map(|x| format!("{x:?}")).collect(),
+        DType::F16 | DType::F32 => constant.to_f32s().iter().map(|x| format!("{x:?}")).collect(),
+        _ => tensor.to_i64s().iter().map(i64::to_string).collect(),
+    };
+    match (ty.dtype, ty.rank(), ty.is_quantized()) {
+        (DType::F32 | DType::I32, 0, false) => return numbers.remove(0),
+        (DType::I32, 1, false) => return bracketed(&numbers),
+        _ if numbers.iter().all(|number| *number == numbers[0]) => numbers.truncate(1),
+        _ => (),
+    }
+    format!("{ty}{{{}}}", numbers.join(","))
 }
 
 fn name(text: &str) -> String {
@@ -60,23 +128,24 @@ impl<'a> Printer<'a> {
     fn graph(
         text: &'a mut String,
         graph: &'a Graph,
-        (input_names, output_names): (&[String], &[String]),
+        edges: &Edges,
         weights: Weights,
         depth: usize,
     ) {
         let mut printer =
             Self { text, graph, weights, depth, names: FxHashMap::default(), numbered: 0 };
         let inputs = graph.inputs().iter().enumerate().map(|(index, &input)| {
-            format!("{}: {}", printer.define(input, input_names.get(index)), graph.type_of(input))
+            let (name, after) = (
+                printer.define(input, edges.input_names.get(index)),
+                edges.after_inputs.get(index),
+            );
+            format!("{name}: {}{}", graph.type_of(input), after.map_or("", String::as_str))
         });
         let inputs = inputs.collect::<Vec<_>>().join(", ");
         *printer.text += &format!("({inputs}) {{");
         graph.schedule().into_iter().for_each(|node| printer.node(node));
         let outputs = graph.outputs().iter().enumerate().map(|(index, &output)| {
-            let given =
-                output_names.get(index).filter(|&given| *given != default_output_name(index));
-            printer.operand(output)
-                + &given.map_or(String::new(), |given| format!(" as {}", name(given)))
+            printer.operand(output) + edges.after_outputs.get(index).map_or("", String::as_str)
         });
         let outputs = outputs.collect::<Vec<_>>().join(", ");
         printer.line(format!("return {outputs}").trim_end());
@@ -125,9 +194,10 @@ impl<'a> Printer<'a> {
     fn literal(&mut self, literal: &Literal) {
         match literal {
             Literal::Word(word) => *self.text += word,
+            Literal::Text(text) => *self.text += &quoted(text),
             Literal::Type(ty) => *self.text += &ty.to_string(),
             Literal::Region(region) => {
-                Printer::graph(self.text, region, (&[], &[]), self.weights, self.depth + 1)
+                Printer::graph(self.text, region, &Edges::default(), self.weights, self.depth + 1)
             }
             Literal::List(items) => {
                 *self.text += "[";
@@ -145,33 +215,13 @@ impl<'a> Printer<'a> {
         if let Some(name) = self.names.get(&value) {
             return name.clone();
         }
-        let (ty, constant) =
-            (self.graph.type_of(value), self.graph.constant(value).expect("operands come first"));
-        if constant.len() <= MOST_INLINE {
-            let tensor = constant.to_tensor();
-            let mut numbers: Vec<String> = match ty.dtype {
-                DType::F64 => tensor.to_f64s().iter().map(|x| format!("{x:?}")).collect(),
-                DType::F16 | DType::F32 => {
-                    constant.to_f32s().iter().map(|x| format!("{x:?}")).collect()
-                }
-                _ => tensor.to_i64s().iter().map(i64::to_string).collect(),
-            };
-            match (ty.dtype, ty.rank(), ty.is_quantized()) {
-                (DType::F32 | DType::I32, 0, false) => return numbers.remove(0),
-                (DType::I32, 1, false) => return bracketed(&numbers),
-                _ if numbers.iter().all(|number| *number == numbers[0]) => numbers.truncate(1),
-                _ => (),
-            }
-            return format!("{ty}{{{}}}", numbers.join(","));
+        let values = self.graph.constant(value).expect("operands come first");
+        let written = constant(self.graph.type_of(value), values, self.weights);
+        if values.len() <= MOST_INLINE {
+            return written;
         }
-        let values = match self.weights {
-            Weights::Omitted => "...".into(),
-            Weights::Encoded => {
-                format!("\"{}\"", BASE64_STANDARD.encode(constant.to_tensor().bytes()))
-            }
-        };
         let name = self.define(value, None);
-        self.line(&format!("{name} = const {ty}{{{values}}}"));
+        self.line(&format!("{name} = const {written}"));
         name
     }
 }

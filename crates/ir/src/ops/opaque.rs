@@ -1,0 +1,37 @@
+//! Ops whose results cannot be known before the model runs on its device.
+
+use std::f32::consts::TAU;
+
+use super::*;
+use crate::evaluate::Env;
+use crate::{Tensor, Tensors};
+
+impl Semantics for Random {
+    fn infer(&self, known: &dyn Known) -> Result<Type> {
+        Ok(Type::new(DType::F32, known.sizes(self.shape)?))
+    }
+
+    /// The right distribution, but the same numbers each time, so that calibration is repeatable.
+    fn eval(&self, env: &mut Env) -> Result<Tensor> {
+        let (mut out, mut rng) = (
+            env.result(),
+            fastrand::Rng::with_seed(self.seed[0].wrapping_add(self.seed[1]) as u64),
+        );
+        out.values_mut().fill_with(|| match self.kind {
+            RandomKind::Uniform => rng.f32(),
+            RandomKind::Normal => (-2.0 * (1.0 - rng.f32()).ln()).sqrt() * (TAU * rng.f32()).cos(),
+        });
+        Ok(out)
+    }
+}
+
+impl Meaning for Custom {
+    fn types(&self, _: &dyn Known) -> Result<Types> {
+        Ok(self.results.iter().cloned().collect())
+    }
+
+    fn evaluate(&self, _: &mut Env) -> Result<Tensors> {
+        Err(error!("the custom op {} has no kernel here", self.code)
+            .help("convert without quantizing, or cut the op off with `--outputs`"))
+    }
+}
