@@ -36,6 +36,15 @@ pub struct Source {
     /// The tags of a SavedModel's graph [default: serve]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     tags: Vec<String>,
+    /// Start the graph at these tensors
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    inputs: Vec<String>,
+    /// End the graph at these tensors
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    outputs: Vec<String>,
+    /// Write ops that have no builtin form as custom ops, whose kernels the app must register
+    #[arg(long)]
+    allow_custom_ops: bool,
 }
 
 #[derive(Args)]
@@ -110,14 +119,11 @@ pub const NOT_BUILT: &[&str] = &[
     "ethos-u",
     "--input-range",
     "--integer-only",
-    "--inputs",
-    "--outputs",
     "--channels-last",
     "--runtime-version",
     "--recipe",
     "--min-sqnr",
     "--define",
-    "--allow-custom-ops",
     "--verify",
     "--report",
 ];
@@ -135,6 +141,9 @@ impl Source {
     pub fn selection(&self) -> Selection {
         Selection {
             tags: self.tags.clone(),
+            inputs: self.inputs.clone(),
+            outputs: self.outputs.clone(),
+            allow_custom_ops: self.allow_custom_ops,
             signatures: self.signature.clone(),
             input_shapes: InputShapes(self.input_shape.clone()),
         }

@@ -28,8 +28,8 @@ fn main_file(model: &Path) -> Result<PathBuf> {
 pub fn read(model: &Path, selection: &Selection) -> Result<Module> {
     let path = main_file(model)?;
     let file = Storage::map(&path).map_err(|cause| Diagnostic::unreadable(&path, cause))?;
-    if tensorflow::looks_like_saved_model(&file) {
-        return tensorflow::read_saved_model(&path, &file, selection);
+    if tensorflow::recognises(&file) {
+        return tensorflow::read(&path, &file, selection);
     }
     if text::looks_like_ir(&file) {
         return read_ir(&path, &file, selection);

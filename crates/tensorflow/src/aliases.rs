@@ -3,8 +3,9 @@
 
 use litesmith_ir::MOST_NESTING;
 
-use crate::body::{Body, Library, Port};
-use crate::import::Edge;
+use crate::body::{Body, Port};
+use crate::interface::Edge;
+use crate::library::{Callee, Library};
 
 /// What a signature comes down to once its wrappers are taken off.
 #[derive(PartialEq)]
@@ -37,7 +38,7 @@ pub fn core(graph: &Body, library: &Library, inputs: &[Edge], outputs: &[Edge]) 
         let argument = |port| {
             if let Port::Argument(index) = port { core.arguments.get(index).copied() } else { None }
         };
-        let results = core.results.iter().map(|&result| body.results.get(result).copied());
+        let results = core.results.iter().map(|&result| body.whole.results.get(result).copied());
         match working
             .nth(1)
             .is_none()
@@ -62,18 +63,19 @@ fn sole_call(
     for port in ports {
         let edges = &body.edges[port?.node()?];
         // In the main graph a control edge could add an effect. A wrapper has no node that could.
-        let skips = body.nodes[port?.node()?].op == "Identity" && body.argument_count > 0;
+        let skips = body.nodes[port?.node()?].op == "Identity" && !body.whole.arguments.is_empty();
         let Port::Output(node, result) = (if skips { *edges.data.first()? } else { port? }) else {
             return None;
         };
         (*call.get_or_insert(node) == node).then(|| results.push(result))?;
     }
     let (node, edges) = (&body.nodes[call?], &body.edges[call?]);
-    let function = library
-        .callees(node)
-        .ok()?
-        .pop()
-        .filter(|_| node.op.ends_with("PartitionedCall") && edges.control.is_empty())?;
+    let is_call = node.op.ends_with("PartitionedCall") && edges.control.is_empty();
+    let Callee::Function(function) =
+        library.callees(body, call?).ok()?.pop().filter(|_| is_call)?
+    else {
+        return None;
+    };
     Some(Core {
         function,
         arguments: edges.data.iter().map(|&port| argument(port)).collect::<Option<_>>()?,

@@ -1,19 +1,18 @@
-//! A graph or a function as nodes with numbered edges, and the library of functions.
+//! A graph or a function as nodes with numbered edges.
 
-use std::cell::{OnceCell, RefCell};
-use std::rc::Rc;
+use std::cell::OnceCell;
 
 use bytes::Bytes;
 use litesmith_ir::{Result, bail, error};
-use prost::Message;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::ops;
-use crate::proto::{Function, FunctionHead, Named, NodeDef, damaged};
+use crate::definitions::Definitions;
+use crate::proto::{Function, Named, NodeDef, attribute_among, damaged};
+use crate::{frames, ops};
 
 /// Where a value comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Port {
     Argument(usize),
     /// A node, and which of its outputs.
@@ -27,22 +26,38 @@ pub struct Edges {
     pub control: Vec<usize>,
 }
 
+/// Something that can be called: a function, or a branch or a loop's body within a flat graph.
+#[derive(Default)]
+pub struct Part {
+    /// For each argument, the ports that stand for it.
+    pub arguments: Vec<Vec<Port>>,
+    pub results: Vec<Port>,
+    /// Nodes that it runs for their effects.
+    pub targets: Vec<usize>,
+    /// Whether running it changes any state, once that has been worked out.
+    pub has_effects: OnceCell<bool>,
+}
+
 #[derive(Default)]
 pub struct Body {
     pub nodes: Vec<NodeDef>,
     /// By node.
     pub edges: Vec<Edges>,
-    pub argument_count: usize,
-    pub results: Vec<Port>,
-    /// Nodes that a function runs for their effects.
-    pub targets: Vec<usize>,
-    /// Whether running it changes any state, once that has been worked out.
-    pub has_effects: OnceCell<bool>,
+    /// A function's own ends.
+    pub whole: Part,
+    /// By the `If` or `While` node that `frames` made: its branches, or its condition and its body.
+    pub parts: FxHashMap<usize, [Part; 2]>,
+    /// For a function whose nodes only stand in for the detection op: that op's attributes.
+    pub detection: Option<Vec<Bytes>>,
     names: FxHashMap<String, Port>,
 }
 
 impl Body {
-    pub fn new(nodes: Vec<NodeDef>, arguments: &[Named]) -> Result<Self> {
+    pub fn new(
+        nodes: Vec<NodeDef>,
+        arguments: &[Named],
+        definitions: &Definitions,
+    ) -> Result<Self> {
         let named = nodes
             .iter()
             .enumerate()
@@ -50,35 +65,48 @@ impl Body {
         let names = named
             .chain(arguments.iter().enumerate().map(|(i, a)| (a.name.clone(), Port::Argument(i))))
             .collect();
-        let mut body = Self { nodes, names, argument_count: arguments.len(), ..Self::default() };
+        let mut body = Self { nodes, names, ..Self::default() };
+        body.whole.arguments =
+            (0..arguments.len()).map(|index| vec![Port::Argument(index)]).collect();
         let edges = |node: &NodeDef| {
             let mut edges = Edges::default();
             for input in &node.inputs {
                 match input.strip_prefix('^') {
                     Some(name) => edges.control.extend(body.port(name)?.node()),
-                    None => edges.data.push(body.port(input)?),
+                    None => edges.data.push(body.resolve(input, definitions)?),
                 }
             }
             Ok(edges)
         };
         body.edges = body.nodes.iter().map(edges).collect::<Result<_>>()?;
+        frames::restructure(&mut body)?;
         Ok(body)
     }
 
-    fn from_function(function: Function) -> Result<Self> {
+    pub fn from_function(function: Function, definitions: &Definitions) -> Result<Self> {
         let signature = function.signature.unwrap_or_default();
-        let mut body = Self::new(function.nodes, &signature.inputs)?;
-        let result =
-            |output: &Named| body.port(function.results.get(&output.name).unwrap_or(&output.name));
-        body.results = signature.outputs.iter().map(result).collect::<Result<_>>()?;
+        let mut body = Self::new(function.nodes, &signature.inputs, definitions)?;
+        let result = |output: &Named| {
+            body.resolve(function.results.get(&output.name).unwrap_or(&output.name), definitions)
+        };
+        body.whole.results = signature.outputs.iter().map(result).collect::<Result<_>>()?;
         for target in function.control_results.values() {
-            body.targets.extend(body.port(target)?.node());
+            body.whole.targets.extend(body.port(target)?.node());
         }
+        let implements = attribute_among(&function.attributes, "_implements")
+            .map_err(damaged)?
+            .and_then(|value| value.function);
+        body.detection = implements.filter(|op| op.name == ops::DETECTION).map(|op| op.attributes);
         Ok(body)
     }
 
-    /// Resolves `node`, `node:1`, or a function's `node:output:0`.
+    /// Resolves `node` or `node:1`.
     pub fn port(&self, reference: &str) -> Result<Port> {
+        self.resolve(reference, &Definitions::default())
+    }
+
+    /// Also resolves a function's `node:output:0`.
+    fn resolve(&self, reference: &str, definitions: &Definitions) -> Result<Port> {
         let mut parts = reference.split(':');
         let port = parts.next().and_then(|name| self.names.get(name).copied());
         let port = match (port, parts.next(), parts.next()) {
@@ -86,12 +114,22 @@ impl Body {
                 index.parse().ok().map(|index| Port::Output(node, index))
             }
             (Some(Port::Output(node, _)), Some(output), Some(index)) => {
-                let first = ops::output_position(&self.nodes[node].op, output);
+                let first = ops::output_position(&self.nodes[node], output, definitions)?;
                 index.parse::<u32>().ok().map(|index| Port::Output(node, first + index as usize))
             }
             (port, ..) => port,
         };
         port.ok_or_else(|| error!("the graph has no tensor `{reference}`"))
+    }
+
+    /// A port, and then each that it is a mere copy of.
+    pub fn through_identities(&self, port: Port) -> impl Iterator<Item = Port> {
+        let earlier = |port: &Port| {
+            let node = port.node().filter(|&node| self.nodes[node].op == "Identity")?;
+            self.edges[node].data.first().copied()
+        };
+        // A damaged graph may go in circles.
+        std::iter::successors(Some(port), earlier).take(self.nodes.len() + 1)
     }
 
     /// The nodes that `roots` depend on in any way, each after its dependencies. The walk does not
@@ -116,11 +154,13 @@ impl Body {
                     marks[node] = Mark::Open;
                     stack.push((node, true));
                     let Edges { data, control } = &self.edges[node];
+                    let control = control
+                        .iter()
+                        .copied()
+                        .filter(|&before| !(0..2).any(|output| fed(Port::Output(before, output))));
                     let data =
                         data.iter().filter(|&&port| !fed(port)).filter_map(|port| port.node());
-                    stack.extend(
-                        control.iter().copied().chain(data).rev().map(|before| (before, false)),
-                    );
+                    stack.extend(control.chain(data).rev().map(|before| (before, false)));
                 }
                 Mark::Open if expanded => {
                     marks[node] = Mark::Done;
@@ -137,57 +177,5 @@ impl Body {
 impl Port {
     pub fn node(self) -> Option<usize> {
         if let Self::Output(node, _) = self { Some(node) } else { None }
-    }
-}
-
-/// Functions are decoded when first called. Most of a library is gradients and saving.
-pub struct Library {
-    encoded: FxHashMap<String, Bytes>,
-    decoded: RefCell<FxHashMap<String, Rc<Body>>>,
-}
-
-impl Library {
-    pub fn new(functions: Vec<Bytes>) -> Result<Self> {
-        let named = |function: Bytes| {
-            let head = FunctionHead::decode(function.clone()).map_err(damaged)?;
-            Ok((head.signature.unwrap_or_default().name, function))
-        };
-        Ok(Self {
-            encoded: functions.into_iter().map(named).collect::<Result<_>>()?,
-            decoded: RefCell::default(),
-        })
-    }
-
-    pub fn contains(&self, name: &str) -> bool {
-        self.encoded.contains_key(name)
-    }
-
-    pub fn get(&self, name: &str) -> Result<Rc<Body>> {
-        if let Some(body) = self.decoded.borrow().get(name) {
-            return Ok(body.clone());
-        }
-        let encoded = self
-            .encoded
-            .get(name)
-            .ok_or_else(|| error!("the model lacks the function `{name}`"))?;
-        let body =
-            Rc::new(Body::from_function(Function::decode(encoded.clone()).map_err(damaged)?)?);
-        self.decoded.borrow_mut().insert(name.into(), body.clone());
-        Ok(body)
-    }
-
-    /// The names of the functions that a node may run.
-    pub fn callees(&self, node: &NodeDef) -> Result<Vec<String>> {
-        if self.contains(&node.op) {
-            return Ok(vec![node.op.clone()]);
-        }
-        let mut names = Vec::new();
-        for key in ops::function_attributes(&node.op) {
-            let attribute = node.attribute(key).map_err(damaged)?.unwrap_or_default();
-            let listed = attribute.list.unwrap_or_default().functions;
-            names
-                .extend(attribute.function.into_iter().chain(listed).map(|function| function.name));
-        }
-        Ok(names)
     }
 }

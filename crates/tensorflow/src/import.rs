@@ -3,68 +3,84 @@
 //! A node that cannot be converted does not end the walk. Its outputs are marked as failed, and
 //! later nodes are only looked up, so that one run reports every obstacle.
 
-use litesmith_ir::{
-    Builder, DType, Diagnostic, Function, InputShapes, MOST_NESTING, Module, Origin,
-};
-use litesmith_ir::{Result, Storage, Value, ensure, error};
-use rustc_hash::FxHashMap;
-use smallvec::{SmallVec, smallvec};
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::body::{Body, Library, Port};
+use litesmith_ir::{Builder, Constant, DType, Diagnostic, Function, MOST_NESTING, Module, Origin};
+use litesmith_ir::{Result, Storage, Type, Value, Values, Variable, ensure, error};
+use rustc_hash::FxHashMap;
+use smallvec::smallvec;
+
+use crate::body::{Body, Part, Port};
+use crate::interface::{Edge, Interface};
+use crate::items::{Item, Items};
+use crate::library::{Callee, Library};
 use crate::node::Node;
-use crate::proto::{NodeDef, Shape};
-use crate::variables::{VariableId, Variables};
-use crate::{ops, tensors};
+use crate::resources::{ResourceId, Resources};
+use crate::{Selection, liveness, ops, tensors};
 
 /// Bounds the inlining of functions that call each other many times.
 const MOST_IMPORTED_NODES: usize = 20_000_000;
 
-/// What flows along an edge.
-#[derive(Clone)]
-pub enum Item {
-    Tensor(Value),
-    Variable(VariableId),
-    /// The output of a node that has been reported.
-    Failed,
-}
-
-pub type Items = SmallVec<[Item; 1]>;
-
-/// An input or an output of a signature.
-pub struct Edge {
-    pub name: String,
-    pub port: Port,
-    pub dtype: i32,
-    pub shape: Option<Shape>,
-}
-
-/// Where a function of the model starts and ends, and what it is called.
-pub struct Interface {
-    pub signatures: Vec<String>,
-    pub inputs: Vec<Edge>,
-    pub outputs: Vec<Edge>,
-}
-
-impl Interface {
-    /// Whether callers would see the same inputs and outputs.
-    pub fn looks_like(&self, other: &Self) -> bool {
-        let seen = |edges: &[Edge]| {
-            edges
-                .iter()
-                .map(|edge| (edge.name.clone(), edge.dtype, edge.shape.clone()))
-                .collect::<Vec<_>>()
-        };
-        (seen(&self.inputs), seen(&self.outputs)) == (seen(&other.inputs), seen(&other.outputs))
+/// Every variable is taken for a constant until some signature is seen to write it. Then the import
+/// starts again, with that variable as state.
+pub fn module(
+    file: &Storage,
+    graph: &Body,
+    library: &Library,
+    resources: Resources,
+    interfaces: &[Interface],
+    selection: &Selection,
+) -> Result<Module> {
+    let inputs =
+        interfaces.iter().flat_map(|interface| &interface.inputs).map(|input| input.name.as_str());
+    selection.input_shapes.check_names(&Vec::from_iter(BTreeSet::from_iter(inputs)))?;
+    let (builder, written, state, obstacles) = Default::default();
+    let mut importer = Importer {
+        file,
+        library,
+        selection,
+        builder,
+        graph,
+        resources,
+        written,
+        state,
+        obstacles,
+        fatal: None,
+        depth: 0,
+        imported: 0,
+    };
+    loop {
+        let mutable = Vec::from_iter(importer.written.iter().copied());
+        let variables = mutable.iter().map(|&id| {
+            Ok(Variable {
+                name: graph.nodes[id].name.clone(),
+                initial: importer.resources.initial(id)?,
+            })
+        });
+        let variables = variables.collect::<Result<Vec<_>>>()?;
+        importer.obstacles.clear();
+        let functions = interfaces.iter().map(|interface| importer.function(interface, &mutable));
+        let functions = functions.collect::<Result<Vec<_>>>()?;
+        if importer.written.len() == mutable.len() {
+            importer.resources.verify()?;
+            return match importer.obstacles.is_empty() {
+                true => Ok(Module { functions, variables }),
+                false => Err(Diagnostic::listing("cannot convert this model", &importer.obstacles)),
+            };
+        }
     }
 }
 
 pub struct Importer<'a> {
     pub file: &'a Storage,
     pub library: &'a Library,
+    pub selection: &'a Selection,
     pub builder: Builder,
-    variables: Variables,
-    input_shapes: &'a InputShapes,
-    module: Module,
+    graph: &'a Body,
+    resources: Resources<'a>,
+    written: BTreeSet<ResourceId>,
+    /// What the variables that are state hold at this point.
+    state: BTreeMap<ResourceId, Value>,
     obstacles: Vec<Diagnostic>,
     /// An error of the files, not of one node, which ends the import.
     fatal: Option<Diagnostic>,
@@ -72,128 +88,161 @@ pub struct Importer<'a> {
     imported: usize,
 }
 
-impl<'a> Importer<'a> {
-    pub fn new(
-        file: &'a Storage,
-        library: &'a Library,
-        variables: Variables,
-        input_shapes: &'a InputShapes,
-    ) -> Self {
-        let (builder, module) = Default::default();
-        Self {
-            file,
-            library,
-            builder,
-            variables,
-            input_shapes,
-            module,
-            obstacles: Vec::new(),
-            fatal: None,
-            depth: 0,
-            imported: 0,
-        }
+impl AsMut<Builder> for Importer<'_> {
+    fn as_mut(&mut self) -> &mut Builder {
+        &mut self.builder
     }
+}
 
-    pub fn function(&mut self, graph: &Body, interface: Interface) -> Result<()> {
-        let Interface { signatures, ref inputs, ref outputs } = interface;
-        let mut fed = FxHashMap::default();
-        for (index, Edge { name, port, dtype, shape }) in inputs.iter().enumerate() {
+impl Importer<'_> {
+    fn function(&mut self, interface: &Interface, mutable: &[ResourceId]) -> Result<Function> {
+        let Interface { signatures, inputs, outputs } = interface;
+        let mut fed = Vec::new();
+        for (index, Edge { name, dtype, shape, .. }) in inputs.iter().enumerate() {
             let at_input = |error: Diagnostic| error.at(format!("input `{name}`"));
             ensure!(
                 *dtype != tensors::BFLOAT16,
                 "input `{name}` is bfloat16, which LiteRT does not compute in"
             );
             let stored = tensors::stored_dtype(*dtype).map_err(at_input)?;
-            let ty = self.input_shapes.apply(index, name, stored, tensors::dims(shape.as_ref()))?;
+            let ty = self.selection.input_shapes.apply(
+                index,
+                name,
+                stored,
+                tensors::dims(shape.as_ref()),
+            )?;
             let input = self.builder.input(ty).map_err(at_input)?;
-            fed.insert(
-                *port,
-                Item::Tensor(self.builder.build(input.cast(tensors::dtype(*dtype)?))?),
-            );
+            let input = self.builder.build(input.cast(tensors::dtype(*dtype)?))?;
+            fed.push(self.item(input)?);
         }
-        let ports: Vec<Port> = outputs.iter().map(|output| output.port).collect();
+        let types =
+            mutable.iter().map(|&id| self.resources.type_of(id)).collect::<Result<Vec<Type>>>()?;
+        for (&id, ty) in mutable.iter().zip(&types) {
+            self.state.insert(id, self.builder.input(ty.clone())?);
+        }
+
+        let arguments = inputs.iter().map(|input| vec![input.port]).collect();
+        let part = Part {
+            arguments,
+            results: outputs.iter().map(|output| output.port).collect(),
+            ..Part::default()
+        };
         let mut values = Vec::new();
-        for (item, output) in self.run(graph, &fed, &ports, "")?.iter().zip(outputs) {
+        for (item, output) in self.run(self.graph, &part, &fed, "")?.iter().zip(outputs) {
             if !matches!(item, Item::Failed) {
                 let value = self
                     .tensor(item)
                     .map_err(|error| error.at(format!("output `{}`", output.name)))?;
-                values.push(if output.dtype == tensors::HALF {
+                let narrows =
+                    output.dtype == tensors::HALF && self.builder.dtype(value) == DType::F32;
+                values.push(if narrows {
                     self.builder.build(value.cast(DType::F16))?
                 } else {
                     value
                 });
             }
         }
+        for ((&id, &value), ty) in self.state.iter().zip(&types) {
+            // The next call relies on all that the type says.
+            let left = self.builder.type_of(value).clone();
+            let fits = left.join(ty).is_ok()
+                && ty.shape.iter().zip(&left.shape).all(|(kept, new)| {
+                    kept.fixed().is_none() || new.fixed().is_none() || kept == new
+                });
+            ensure!(
+                fits,
+                "the variable `{}` changes from {ty} to {left}",
+                self.graph.nodes[id].name
+            );
+            values.push(value);
+        }
         let names = |edges: &[Edge]| edges.iter().map(|edge| edge.name.clone()).collect();
-        let graph = std::mem::take(&mut self.builder).finish(&values);
-        self.module.functions.push(Function {
-            signatures,
+        Ok(Function {
+            signatures: signatures.clone(),
             input_names: names(inputs),
             output_names: names(outputs),
-            graph,
-            ..Function::default()
-        });
-        Ok(())
+            reads: (0..mutable.len()).collect(),
+            writes: (0..mutable.len()).collect(),
+            graph: std::mem::take(&mut self.builder).finish(&values),
+        })
     }
 
-    pub fn finish(self) -> Result<Module> {
-        self.variables.verify()?;
-        match self.obstacles.is_empty() {
-            true => Ok(self.module),
-            false => Err(Diagnostic::listing("cannot convert this model", &self.obstacles)),
+    pub fn is_main_graph(&self, body: &Body) -> bool {
+        std::ptr::eq(body, self.graph)
+    }
+
+    pub fn item(&mut self, value: Value) -> Result<Item> {
+        match self.builder.dtype(value) {
+            DType::C64 => self.builder.split_complex(value).map(Item::Complex),
+            _ => Ok(Item::Tensor(value)),
         }
-    }
-
-    pub fn is_in_main_graph(&self) -> bool {
-        self.depth == 0
     }
 
     /// An item as a tensor. A variable gives its value.
     pub fn tensor(&mut self, item: &Item) -> Result<Value> {
         match *item {
             Item::Tensor(value) => Ok(value),
-            Item::Variable(variable) => {
+            Item::Complex(z) => self.builder.join_complex(z),
+            Item::Resource(id) if self.state.contains_key(&id) => Ok(self.state[&id]),
+            Item::Resource(id) => {
                 let initial = self
-                    .variables
-                    .initial(variable)
+                    .resources
+                    .initial(id)
                     .inspect_err(|error| self.fatal = Some(error.clone()))?;
-                Ok(self
-                    .builder
-                    .literal(initial.ok_or_else(|| error!("a variable has no saved value"))?))
+                Ok(self.builder.literal(initial))
             }
+            Item::List(_) | Item::Nothing => Err(error!("it needs a tensor, and gets a list")),
             Item::Failed => Err(error!("an operand could not be converted")),
         }
     }
 
-    /// Inlines a function. `scope` goes before its nodes' names.
-    pub fn call(&mut self, name: &str, arguments: &[Item], scope: &str) -> Result<Items> {
-        let body = self.library.get(name)?;
-        ensure!(
-            arguments.len() == body.argument_count,
-            "`{name}` gets the wrong number of arguments"
-        );
-        let fed = arguments
-            .iter()
-            .enumerate()
-            .map(|(index, item)| (Port::Argument(index), item.clone()))
-            .collect();
+    pub fn table(&mut self, id: ResourceId) -> Result<[Constant; 2]> {
+        self.resources.table(id)
+    }
+
+    pub fn assign(&mut self, variable: ResourceId, value: Value) {
+        self.written.insert(variable);
+        self.state.entry(variable).and_modify(|held| *held = value);
+    }
+
+    pub fn state_values(&self) -> Values {
+        self.state.values().copied().collect()
+    }
+
+    pub fn set_state(&mut self, values: impl IntoIterator<Item = Value>) {
+        self.state.values_mut().zip(values).for_each(|(held, value)| *held = value);
+    }
+
+    /// Inlines what a node of `caller` runs. `scope` goes before its nodes' names.
+    pub fn call(
+        &mut self,
+        caller: &Body,
+        callee: &Callee,
+        arguments: &[Item],
+        scope: &str,
+    ) -> Result<Items> {
         self.depth += 1;
-        let results = self.run(&body, &fed, &body.results, scope);
+        let results = self.library.with(caller, callee, |body, part| {
+            ensure!(
+                arguments.len() == part.arguments.len(),
+                "its function gets the wrong number of arguments"
+            );
+            self.run(body, part, arguments, scope)
+        });
         self.depth -= 1;
         results
     }
 
-    fn run(
-        &mut self,
-        body: &Body,
-        fed: &FxHashMap<Port, Item>,
-        results: &[Port],
-        scope: &str,
-    ) -> Result<Items> {
+    fn run(&mut self, body: &Body, part: &Part, arguments: &[Item], scope: &str) -> Result<Items> {
+        let fed = part
+            .arguments
+            .iter()
+            .zip(arguments)
+            .flat_map(|(ports, item)| ports.iter().map(move |&port| (port, item)));
+        let fed: FxHashMap<Port, &Item> = fed.collect();
         let mut outputs: Vec<Items> = vec![Items::new(); body.nodes.len()];
         let item = |outputs: &[Items], port: Port| match (fed.get(&port), port) {
-            (Some(item), _) => Ok(item.clone()),
+            (Some(&item), _) => Ok(item.clone()),
             (None, Port::Output(node, _)) if matches!(outputs[node][..], [Item::Failed]) => {
                 Ok(Item::Failed)
             }
@@ -204,7 +253,7 @@ impl<'a> Importer<'a> {
             }
             (None, Port::Argument(_)) => Err(error!("an argument has no value")),
         };
-        for index in self.needed(body, fed, results)? {
+        for index in liveness::needed(self.library, body, part, self.depth)? {
             self.imported += 1;
             if self.depth > MOST_NESTING || self.imported > MOST_IMPORTED_NODES {
                 let limits = format!("{MOST_NESTING} nested calls or {MOST_IMPORTED_NODES} nodes");
@@ -232,66 +281,6 @@ impl<'a> Importer<'a> {
             });
         }
         self.fatal.clone().map_or(Ok(()), Err)?;
-        results.iter().map(|&port| item(&outputs, port)).collect()
-    }
-
-    /// The nodes to convert, in an order that respects control edges too: those that the results or
-    /// an effect need. Assertions and what only they use fall away.
-    fn needed(
-        &self,
-        body: &Body,
-        fed: &FxHashMap<Port, Item>,
-        results: &[Port],
-    ) -> Result<Vec<usize>> {
-        let is_fed = |port: Port| fed.contains_key(&port);
-        let sources = |ports: &[Port]| {
-            ports
-                .iter()
-                .filter(|&&port| !is_fed(port))
-                .filter_map(|port| port.node())
-                .collect::<SmallVec<[usize; 4]>>()
-        };
-        let mut order =
-            body.order(sources(results).into_iter().chain(body.targets.iter().copied()), is_fed)?;
-        let (mut needed, mut awaited) =
-            (vec![false; body.nodes.len()], vec![false; body.nodes.len()]);
-        sources(results).into_iter().for_each(|node| needed[node] = true);
-        body.targets.iter().for_each(|&node| awaited[node] = true);
-        for &node in order.iter().rev() {
-            body.edges[node].control.iter().for_each(|&before| awaited[before] = true);
-            if needed[node] || self.has_effects(&body.nodes[node], awaited[node], self.depth)? {
-                needed[node] = true;
-                sources(&body.edges[node].data)
-                    .into_iter()
-                    .for_each(|before| needed[before] = true);
-            }
-        }
-        order.retain(|&node| needed[node]);
-        Ok(order)
-    }
-
-    /// `awaited` says that something waits for the node, which is a sign of an effect in an op that
-    /// we do not know.
-    fn has_effects(&self, node: &NodeDef, awaited: bool, depth: usize) -> Result<bool> {
-        ensure!(depth <= MOST_NESTING, "functions nest over the limit of {MOST_NESTING}");
-        let callees = self.library.callees(node)?;
-        for name in &callees {
-            let body = self.library.get(name)?;
-            if body.has_effects.get().is_none() {
-                let mut awaited = vec![false; body.nodes.len()];
-                body.targets.iter().for_each(|&target| awaited[target] = true);
-                let effects = body
-                    .nodes
-                    .iter()
-                    .zip(awaited)
-                    .map(|(node, awaited)| self.has_effects(node, awaited, depth + 1));
-                let effects = effects.collect::<Result<Vec<_>>>()?;
-                body.has_effects.get_or_init(|| effects.contains(&true));
-            }
-            if body.has_effects.get() == Some(&true) {
-                return Ok(true);
-            }
-        }
-        Ok(ops::writes_state(&node.op) || awaited && callees.is_empty() && !ops::is_known(&node.op))
+        part.results.iter().map(|&port| item(&outputs, port)).collect()
     }
 }

@@ -2,11 +2,14 @@
 
 use std::ops::{Deref, DerefMut};
 
+use litesmith_ir::compose::Complex;
 use litesmith_ir::{Builder, DType, Formula, Op, Result, Type, Value, error};
 use smallvec::{SmallVec, smallvec};
 
 use crate::body::Body;
-use crate::import::{Importer, Item, Items};
+use crate::import::Importer;
+use crate::items::{Item, Items};
+use crate::library::Callee;
 use crate::proto::{Attribute, NodeDef, damaged};
 use crate::tensors;
 
@@ -38,6 +41,10 @@ pub fn one(value: Value) -> Result<Items> {
     Ok(smallvec![Item::Tensor(value)])
 }
 
+pub fn complex(z: Complex) -> Result<Items> {
+    Ok(smallvec![Item::Complex(z)])
+}
+
 pub fn many(values: impl IntoIterator<Item = Value>) -> Result<Items> {
     Ok(values.into_iter().map(Item::Tensor).collect())
 }
@@ -45,6 +52,22 @@ pub fn many(values: impl IntoIterator<Item = Value>) -> Result<Items> {
 impl<'n> Node<'n, '_> {
     pub fn op_name(&self) -> &'n str {
         &self.def.op
+    }
+
+    pub fn callees(&self) -> Result<Vec<Callee>> {
+        self.importer.library.callees(self.body, self.index)
+    }
+
+    /// What goes before the names of the nodes that this one runs. The wrappers around a signature
+    /// have names that mean nothing to the model's author, and parts of a flat graph have full names.
+    pub fn inner_scope(&self) -> String {
+        let name = &self.def.name;
+        let tells = name.contains('/') && !self.body.parts.contains_key(&self.index);
+        if tells { format!("{}{name}/", self.scope) } else { self.scope.into() }
+    }
+
+    pub fn has_failed_input(&self) -> bool {
+        self.inputs.iter().any(|item| matches!(item, Item::Failed))
     }
 
     /// Makes the op that gives the node's one output.

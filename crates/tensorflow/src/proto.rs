@@ -23,9 +23,38 @@ messages! {
         info: Option<MetaInfo> = (message, optional, tag = "1"),
         graph: Bytes = (bytes = "bytes", tag = "2"),
         saver: Option<Saver> = (message, optional, tag = "3"),
+        collections: BTreeMap<String, Collection> = (btree_map = "string, message", tag = "4"),
         signatures: BTreeMap<String, Signature> = (btree_map = "string, message", tag = "5"),
+        assets: Vec<Asset> = (message, repeated, tag = "6"),
     }
-    MetaInfo { tags: Vec<String> = (string, repeated, tag = "4") }
+    MetaInfo {
+        ops: Bytes = (bytes = "bytes", tag = "2"),
+        tags: Vec<String> = (string, repeated, tag = "4"),
+    }
+    Collection { nodes: Option<Names> = (message, optional, tag = "1") }
+    Names { names: Vec<String> = (string, repeated, tag = "1") }
+    Asset {
+        tensor: Option<TensorInfo> = (message, optional, tag = "1"),
+        file: String = (string, tag = "2"),
+    }
+    OpList { ops: Vec<OpDefinition> = (message, repeated, tag = "1") }
+    OpDefinition {
+        name: String = (string, tag = "1"),
+        outputs: Vec<OpOutput> = (message, repeated, tag = "3"),
+        attributes: Vec<OpAttribute> = (message, repeated, tag = "4"),
+    }
+    /// The last three name attributes of the node, or are empty.
+    OpOutput {
+        name: String = (string, tag = "1"),
+        dtype: i32 = (int32, tag = "3"),
+        type_from: String = (string, tag = "4"),
+        count_from: String = (string, tag = "5"),
+        types_from: String = (string, tag = "6"),
+    }
+    OpAttribute {
+        name: String = (string, tag = "1"),
+        default: Option<Attribute> = (message, optional, tag = "3"),
+    }
     Saver { restore_op: String = (string, tag = "3") }
     Signature {
         inputs: BTreeMap<String, TensorInfo> = (btree_map = "string, message", tag = "1"),
@@ -41,7 +70,9 @@ messages! {
     Graph {
         nodes: Vec<NodeDef> = (message, repeated, tag = "1"),
         library: Option<Library> = (message, optional, tag = "2"),
+        versions: Option<Versions> = (message, optional, tag = "4"),
     }
+    Versions { producer: i32 = (int32, tag = "1") }
     Library { functions: Vec<Bytes> = (bytes = "bytes", repeated, tag = "1") }
     /// As much of a function as it takes to find it by name.
     FunctionHead { signature: Option<Named> = (message, optional, tag = "1") }
@@ -49,13 +80,18 @@ messages! {
         signature: Option<FunctionSignature> = (message, optional, tag = "1"),
         nodes: Vec<NodeDef> = (message, repeated, tag = "3"),
         results: BTreeMap<String, String> = (btree_map = "string, string", tag = "4"),
+        attributes: Vec<Bytes> = (bytes = "bytes", repeated, tag = "5"),
         control_results: BTreeMap<String, String> = (btree_map = "string, string", tag = "6"),
     }
     FunctionSignature {
         inputs: Vec<Named> = (message, repeated, tag = "2"),
         outputs: Vec<Named> = (message, repeated, tag = "3"),
     }
-    /// An argument, a function's signature or a reference to a function.
+    FunctionReference {
+        name: String = (string, tag = "1"),
+        attributes: Vec<Bytes> = (bytes = "bytes", repeated, tag = "2"),
+    }
+    /// An argument, or a function's signature.
     Named { name: String = (string, tag = "1") }
     NodeDef {
         name: String = (string, tag = "1"),
@@ -76,15 +112,27 @@ messages! {
         dtype: i32 = (int32, tag = "6"),
         shape: Option<Shape> = (message, optional, tag = "7"),
         tensor: Option<TensorProto> = (message, optional, tag = "8"),
-        function: Option<Named> = (message, optional, tag = "10"),
+        function: Option<FunctionReference> = (message, optional, tag = "10"),
+    }
+    /// An attribute whose kind is not known beforehand, so that zero must differ from absent.
+    SetAttribute {
+        list: Option<AttributeList> = (message, optional, tag = "1"),
+        string: Option<Bytes> = (bytes = "bytes", optional, tag = "2"),
+        int: Option<i64> = (int64, optional, tag = "3"),
+        float: Option<f32> = (float, optional, tag = "4"),
+        flag: Option<bool> = (bool, optional, tag = "5"),
     }
     AttributeList {
+        strings: Vec<Bytes> = (bytes = "bytes", repeated, tag = "2"),
         ints: Vec<i64> = (int64, repeated, tag = "3"),
         floats: Vec<f32> = (float, repeated, tag = "4"),
-        functions: Vec<Named> = (message, repeated, tag = "9"),
+        flags: Vec<bool> = (bool, repeated, tag = "5"),
+        dtypes: Vec<i32> = (int32, repeated, tag = "6"),
+        shapes: Vec<Shape> = (message, repeated, tag = "7"),
+        functions: Vec<FunctionReference> = (message, repeated, tag = "9"),
     }
 
-    Shape {
+Shape {
         dims: Vec<ShapeDim> = (message, repeated, tag = "2"),
         unknown_rank: bool = (bool, tag = "3"),
     }
@@ -99,6 +147,7 @@ messages! {
         doubles: Vec<f64> = (double, repeated, tag = "6"),
         ints: Vec<i32> = (int32, repeated, tag = "7"),
         strings: Vec<Bytes> = (bytes = "bytes", repeated, tag = "8"),
+        complex_parts: Vec<f32> = (float, repeated, tag = "9"),
         longs: Vec<i64> = (int64, repeated, tag = "10"),
         flags: Vec<bool> = (bool, repeated, tag = "11"),
         half_bits: Vec<i32> = (int32, repeated, tag = "13"),
@@ -130,14 +179,21 @@ messages! {
 impl NodeDef {
     /// `None` if the attribute is absent, which means that it has its default.
     pub fn attribute(&self, name: &str) -> Result<Option<Attribute>, prost::DecodeError> {
-        for entry in &self.attributes {
-            let AttributeEntry { key, value } = AttributeEntry::decode(entry.clone())?;
-            if key == name {
-                return Attribute::decode(value).map(Some);
-            }
-        }
-        Ok(None)
+        attribute_among(&self.attributes, name)
     }
+}
+
+pub fn attribute_among(
+    entries: &[Bytes],
+    name: &str,
+) -> Result<Option<Attribute>, prost::DecodeError> {
+    for entry in entries {
+        let AttributeEntry { key, value } = AttributeEntry::decode(entry.clone())?;
+        if key == name {
+            return Attribute::decode(value).map(Some);
+        }
+    }
+    Ok(None)
 }
 
 /// Decoding errors mean only one thing to a user.

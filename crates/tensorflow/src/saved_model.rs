@@ -5,14 +5,14 @@ use std::path::Path;
 use litesmith_ir::{Diagnostic, Module, Result, Storage, ensure, error};
 use prost::Message;
 
-use crate::Selection;
 use crate::aliases::{self, Core};
-use crate::body::{Body, Library};
-use crate::import::{Edge, Importer, Interface};
+use crate::body::Body;
+use crate::definitions::Definitions;
+use crate::interface::{DEFAULT_SIGNATURE, Edge, Interface};
+use crate::library::Library;
 use crate::proto::{self, MetaGraph, SavedModel, Signature, TensorInfo, damaged};
-use crate::variables::Variables;
-
-const DEFAULT_SIGNATURE: &str = "serving_default";
+use crate::resources::{Loading, Resources};
+use crate::{Selection, import};
 
 /// Whether a file starts as a `saved_model.pb` does: with its schema's version, then a graph.
 pub fn looks_like_saved_model(bytes: &[u8]) -> bool {
@@ -20,31 +20,27 @@ pub fn looks_like_saved_model(bytes: &[u8]) -> bool {
 }
 
 /// `file` holds the contents of `path`, which is a `saved_model.pb`.
-pub fn read_saved_model(path: &Path, file: &Storage, selection: &Selection) -> Result<Module> {
+pub fn read(path: &Path, file: &Storage, selection: &Selection) -> Result<Module> {
     let in_file = |error: Diagnostic| error.context(format!("cannot read {}", path.display()));
     let model = SavedModel::decode(file.bytes()).map_err(damaged).map_err(in_file)?;
     let meta = pick_graph(model, &selection.tags)?;
     let signatures = pick_signatures(&meta, &selection.signatures)?;
-    let inputs =
-        signatures.iter().flat_map(|(_, signature)| signature.inputs.keys().map(String::as_str));
-    selection
-        .input_shapes
-        .check_names(&Vec::from_iter(inputs.collect::<std::collections::BTreeSet<_>>()))?;
-
     let graph = proto::Graph::decode(meta.graph.clone()).map_err(damaged).map_err(in_file)?;
-    let library = Library::new(graph.library.unwrap_or_default().functions).map_err(in_file)?;
-    let graph = Body::new(graph.nodes, &[]).map_err(in_file)?;
-    let restore_op = meta.saver.as_ref().map_or("", |saver| &saver.restore_op);
-    let variables = Variables::bind(path.with_file_name("variables"), &graph, &library, restore_op)
+    let definitions = Definitions(meta.info.clone().unwrap_or_default().ops);
+    let library =
+        Library::new(graph.library.unwrap_or_default().functions, definitions).map_err(in_file)?;
+    let graph = Body::new(graph.nodes, &[], &library.definitions).map_err(in_file)?;
+    let resources = loading(&meta, &graph)
+        .and_then(|loading| Resources::bind(path, file, &graph, &library, &loading))
         .map_err(in_file)?;
 
-    let mut importer = Importer::new(file, &library, variables, &selection.input_shapes);
     let mut distinct: Vec<(Option<Core>, Interface)> = Vec::new();
     for (name, signature) in signatures {
         let (inputs, outputs) =
             (edges(&graph, &signature.inputs)?, edges(&graph, &signature.outputs)?);
-        let core = aliases::core(&graph, &library, &inputs, &outputs);
-        let interface = Interface { signatures: vec![name.into()], inputs, outputs };
+        let mut interface = Interface { signatures: vec![name.into()], inputs, outputs };
+        interface.cut(&graph, selection)?;
+        let core = aliases::core(&graph, &library, &interface.inputs, &interface.outputs);
         match distinct
             .iter_mut()
             .find(|known| core.is_some() && known.0 == core && known.1.looks_like(&interface))
@@ -53,8 +49,32 @@ pub fn read_saved_model(path: &Path, file: &Storage, selection: &Selection) -> R
             None => distinct.push((core, interface)),
         }
     }
-    distinct.into_iter().try_for_each(|(_, interface)| importer.function(&graph, interface))?;
-    importer.finish()
+    let interfaces: Vec<_> = distinct.into_iter().map(|(_, interface)| interface).collect();
+    import::module(file, &graph, &library, resources, &interfaces, selection)
+}
+
+/// The restore op, then the init op, which older models name in a collection.
+fn loading(meta: &MetaGraph, graph: &Body) -> Result<Loading> {
+    let restore = meta.saver.iter().map(|saver| &saver.restore_op);
+    let init = meta
+        .signatures
+        .get("__saved_model_init_op")
+        .into_iter()
+        .flat_map(|signature| signature.outputs.values());
+    let older = ["saved_model_main_op", "legacy_init_op"]
+        .into_iter()
+        .filter_map(|key| meta.collections.get(key)?.nodes.as_ref());
+    let names =
+        restore.chain(init.map(|tensor| &tensor.name)).chain(older.flat_map(|nodes| &nodes.names));
+    let mut loading = Loading::default();
+    for name in names.filter(|name| !name.is_empty()) {
+        loading.steps.extend(graph.port(name)?.node());
+    }
+    for asset in &meta.assets {
+        let node = graph.port(&asset.tensor.clone().unwrap_or_default().name)?.node();
+        loading.assets.extend(node.map(|node| (node, asset.file.as_str().into())));
+    }
+    Ok(loading)
 }
 
 fn pick_graph(model: SavedModel, tags: &[String]) -> Result<MetaGraph> {

@@ -2,10 +2,13 @@
 
 use litesmith_ir::{Constant, DType, Dim, Result, Storage, Tensor, Type, bail, ensure, error};
 use litesmith_kernels::strided::Layout;
-use litesmith_tensor::Extents;
+use litesmith_tensor::{Extents, Text};
 
-use crate::proto::{Shape, TensorProto};
+use crate::proto::{Shape, TensorProto, damaged};
 
+pub const FLOAT: i32 = 1;
+pub const STRING: i32 = 7;
+pub const BOOL: i32 = 10;
 pub const HALF: i32 = 19;
 pub const BFLOAT16: i32 = 14;
 
@@ -13,26 +16,21 @@ pub const BFLOAT16: i32 = 14;
 pub fn stored_dtype(code: i32) -> Result<DType> {
     // A reference to a variable has its element's code plus 100.
     Ok(match code % 100 {
-        1 => DType::F32,
+        FLOAT => DType::F32,
         2 => DType::F64,
         3 => DType::I32,
         4 => DType::U8,
         5 => DType::I16,
         6 => DType::I8,
+        STRING => DType::Str,
+        8 => DType::C64,
         9 => DType::I64,
-        10 => DType::Bool,
+        BOOL => DType::Bool,
         17 | BFLOAT16 => DType::U16,
         HALF => DType::F16,
         22 => DType::U32,
         code => {
-            let names = [
-                (7, "string"),
-                (8, "complex64"),
-                (18, "complex128"),
-                (20, "resource"),
-                (21, "variant"),
-                (23, "uint64"),
-            ];
+            let names = [(18, "complex128"), (20, "resource"), (21, "variant"), (23, "uint64")];
             let name = names
                 .iter()
                 .find(|(known, _)| *known == code)
@@ -79,10 +77,28 @@ pub fn from_bytes(code: i32, shape: &[usize], bytes: Storage) -> Result<Constant
     })
 }
 
+/// Packed strings start with all of their lengths. Returns those, and what follows.
+pub fn string_lengths<'a>(mut bytes: &'a [u8], shape: &[usize]) -> Result<(Vec<usize>, &'a [u8])> {
+    let lengths = (0..shape.iter().product())
+        .map(|_: usize| prost::decode_length_delimiter(&mut bytes).map_err(damaged));
+    Ok((lengths.collect::<Result<_>>()?, bytes))
+}
+
+pub fn strings(shape: &[usize], lengths: &[usize], mut bytes: &[u8]) -> Result<Constant> {
+    let texts = lengths.iter().map(|&length| bytes.split_off(..length).map(Text::new));
+    let texts =
+        texts.collect::<Option<Vec<_>>>().ok_or_else(|| error!("a string tensor is cut short"))?;
+    Ok(Constant::new(shape, &texts))
+}
+
 /// `file` is what the message was decoded from.
 pub fn constant(proto: &TensorProto, file: &Storage) -> Result<Constant> {
     let (stored, shape) = (stored_dtype(proto.dtype)?, extents(proto.shape.as_ref())?);
     if !proto.content.is_empty() {
+        if stored == DType::Str {
+            let (lengths, bytes) = string_lengths(&proto.content, &shape)?;
+            return strings(&shape, &lengths, bytes);
+        }
         return from_bytes(proto.dtype, &shape, file.adopt(proto.content.clone()));
     }
     fn list<T: Copy + Into<i64>>(dtype: DType, values: &[T]) -> Tensor {
@@ -96,6 +112,14 @@ pub fn constant(proto: &TensorProto, file: &Storage) -> Result<Constant> {
         _ if matches!(proto.dtype, HALF | BFLOAT16) => list(DType::U16, &proto.half_bits),
         DType::F32 => Tensor::new(&[proto.floats.len()], &proto.floats),
         DType::F64 => Tensor::new(&[proto.doubles.len()], &proto.doubles),
+        DType::Str => Tensor::new(
+            &[proto.strings.len()],
+            &Vec::from_iter(proto.strings.iter().map(|text| Text::new(text))),
+        ),
+        DType::C64 => {
+            let pairs = proto.complex_parts.as_chunks::<2>().0;
+            Tensor::new(&[pairs.len()], pairs)
+        }
         DType::I64 => list(stored, &proto.longs),
         DType::Bool => list(stored, &proto.flags),
         DType::U32 => list(stored, &proto.unsigned),

@@ -36,8 +36,11 @@ impl<'a> SubgraphBuilder<'a> {
             let tensor = builder.tensor(graph, input, name);
             builder.subgraph.inputs.push(tensor);
         }
-        for (&value, &variable) in
-            reads.iter().zip(&function.reads).filter(|(value, _)| graph.use_count(**value) > 0)
+        let reads = Vec::from_iter(reads.iter().zip(&function.reads));
+        let (kept, writes): (Vec<_>, Vec<_>) =
+            writes.iter().zip(&function.writes).partition(|write| reads.contains(write));
+        for &(&value, &variable) in
+            reads.iter().filter(|read| graph.use_count(*read.0) > kept.contains(read).into())
         {
             let tensor = builder.tensor(graph, value, &variables[variable].name);
             builder.read_variable(&variables[variable], tensor);
@@ -46,7 +49,7 @@ impl<'a> SubgraphBuilder<'a> {
         for (&tensor, name) in builder.subgraph.outputs.iter().zip(&function.output_names) {
             builder.subgraph.tensors[tensor as usize].name.clone_from(name);
         }
-        for (&value, &variable) in writes.iter().zip(&function.writes) {
+        for (&value, &variable) in writes {
             let tensor = builder.tensor(graph, value, &variables[variable].name);
             builder.write_variable(&variables[variable], tensor);
         }

@@ -111,6 +111,11 @@ impl Checkpoint {
         let bytes = shard
             .part(entry.offset as usize..end as usize)
             .ok_or_else(|| self.cut_short(entry.shard))?;
+        let shape = tensors::extents(entry.shape.as_ref())?;
+        let (constant, bytes) = match entry.dtype {
+            tensors::STRING => strings(&shape, &bytes)?,
+            dtype => (tensors::from_bytes(dtype, &shape, bytes.clone())?, bytes),
+        };
         let used = Arc::new(Used {
             bytes: bytes.clone(),
             checksum: entry.checksum,
@@ -122,7 +127,7 @@ impl Checkpoint {
         if bytes.len() >= WORTH_A_THREAD {
             rayon::spawn_fifo(move || _ = used.is_intact());
         }
-        tensors::from_bytes(entry.dtype, &tensors::extents(entry.shape.as_ref())?, bytes)
+        Ok(constant)
     }
 
     fn cut_short(&self, shard: i32) -> Diagnostic {
@@ -148,4 +153,16 @@ impl Checkpoint {
             None => Ok(()),
         }
     }
+}
+
+/// Strings are stored as their lengths, a checksum of those, and their bytes. Also returns what the
+/// entry's checksum covers, which is the same with four bytes to a length.
+fn strings(shape: &[usize], stored: &[u8]) -> Result<(Constant, Storage)> {
+    let (lengths, rest) = tensors::string_lengths(stored, shape)?;
+    let constant = tensors::strings(shape, &lengths, rest.get(4..).unwrap_or_default())?;
+    let checked = lengths
+        .iter()
+        .flat_map(|&length| (length as u32).to_le_bytes())
+        .chain(rest.iter().copied());
+    Ok((constant, Storage::owned(checked.collect::<Vec<u8>>())))
 }

@@ -9,7 +9,13 @@ pub const OPS: Table = &[
     ("Tile", |n| with_sizes(n, |input, multiples| Tile { input, multiples }.into())),
     ("ExpandDims", expand_dims),
     ("Squeeze", squeeze),
-    ("Transpose", transpose),
+    ("Transpose ConjugateTranspose", transpose),
+    ("BroadcastArgs", broadcast_args),
+    ("BroadcastGradientArgs", broadcast_gradient_args),
+    ("Roll", roll),
+    ("ReverseSequence", reverse_sequence),
+    ("Empty", empty),
+    ("LinSpace", evenly_spaced),
     ("ConcatV2", |n| concat(n, n.inputs.len().saturating_sub(1))),
     ("Concat", |n| concat(n, 0)),
     ("Pack", pack),
@@ -46,7 +52,19 @@ fn with_sizes(n: &mut Node, make: fn(Value, Value) -> Op) -> Result<Items> {
 }
 
 fn expand_dims(n: &mut Node) -> Result<Items> {
-    let input = n.operand(0)?;
+    let (input, axis) = (n.operand(0)?, n.sizes_at(1)?);
+    if n.constant(axis).is_none() {
+        let (rank, axis) = (n.rank(input) as i64, n.reshape(axis, &[])?);
+        let (shape, places) = (n.shape_of(input)?, n.vector(&Vec::from_iter(0..=rank)));
+        let (sizes, axis) = (n.pad(shape, &[[0, 1]], 1.0)?, axis.floor_mod(rank as f64 + 1.0));
+        let sources = n.build(
+            places
+                .equals(axis.clone())
+                .select(rank as f64, places - places.above(axis).cast(DType::I32)),
+        )?;
+        let shape = n.gather(sizes, sources, 0)?;
+        return n.give(Reshape { input, shape });
+    }
     let axis = n.axis_at(1, n.rank(input) + 1)?;
     n.give(ExpandDims { input, axis })
 }
@@ -72,10 +90,62 @@ fn squeeze(n: &mut Node) -> Result<Items> {
 }
 
 fn transpose(n: &mut Node) -> Result<Items> {
-    let (input, order) = (n.operand(0)?, n.numbers_at(1, "the order of the axes")?);
-    let order =
-        order.into_iter().map(|axis| n.type_of(input).axis(axis)).collect::<Result<Vec<_>>>()?;
-    one(n.transpose(input, &order)?)
+    let op = TransposeBy { input: n.operand(0)?, order: n.sizes_at(1)? };
+    match n.integers(op.order) {
+        Some(order) => n.give(op.with_order(&order)?),
+        None => n.give(op),
+    }
+}
+
+fn broadcast_args(n: &mut Node) -> Result<Items> {
+    let (a, b, to) = (n.sizes_at(0)?, n.sizes_at(1)?, n.dtype_or("T", DType::I32)?);
+    let shape = n.broadcast_shapes(a, b)?;
+    n.give_formula(shape.cast(to))
+}
+
+/// The axes along which each of two shapes is broadcast.
+fn broadcast_gradient_args(n: &mut Node) -> Result<Items> {
+    let shapes = [n.numbers_at(0, "a shape")?, n.numbers_at(1, "a shape")?];
+    let rank = shapes[0].len().max(shapes[1].len());
+    let stretched = |shape: &Vec<i64>| {
+        let missing = rank - shape.len();
+        let axes = (0..rank).filter(|&axis| {
+            shapes[0] != shapes[1] && (axis < missing || shape[axis - missing] == 1)
+        });
+        n.vector(&axes.map(|axis| axis as i64).collect::<Vec<_>>())
+    };
+    many(shapes.iter().map(stretched))
+}
+
+fn roll(n: &mut Node) -> Result<Items> {
+    let (mut x, shifts) = (n.operand(0)?, n.sizes_at(1)?);
+    let shifts = n.reshape(shifts, &[-1])?;
+    for (place, axis) in (0..).zip(n.numbers_at(2, "the axes")?) {
+        let (axis, shift) = (n.type_of(x).axis(axis)?, n.index_axis(shifts, 0, place)?);
+        x = n.roll(x, axis, shift)?;
+    }
+    one(x)
+}
+
+fn reverse_sequence(n: &mut Node) -> Result<Items> {
+    let (input, lengths) = (n.operand(0)?, n.sizes_at(1)?);
+    let [batch, time] =
+        ["batch_dim", "seq_dim"].map(|name| n.type_of(input).axis(n.int_or(name, 0)?));
+    one(n.reverse_sequences(input, lengths, batch?, time?)?)
+}
+
+fn empty(n: &mut Node) -> Result<Items> {
+    let (shape, dtype) = (n.sizes_at(0)?, n.dtype_or("dtype", DType::F32)?);
+    let input = n.zeros(dtype, &[]);
+    n.give(BroadcastTo { input, shape })
+}
+
+fn evenly_spaced(n: &mut Node) -> Result<Items> {
+    let ([first, last], count) = (n.operands()?, n.sizes_at(2)?);
+    let (steps, dtype) = (n.count_up_to(count)?, n.dtype(first));
+    n.give_formula(
+        first + steps.cast(dtype) * ((last - first) / (count - 1.0).at_least(1.0).cast(dtype)),
+    )
 }
 
 fn concat(n: &mut Node, axis_input: usize) -> Result<Items> {

@@ -1,15 +1,17 @@
-//! Convolutions, pools, products, normalisation and resizing.
+//! Convolutions, pools, products and normalisation.
 
+use litesmith_ir::Builder;
 use litesmith_ir::compose::{Convolution, Edges};
 
 use super::prelude::*;
 
 pub const OPS: Table = &[
-    ("Conv2D", |n| convolve(n, false)),
+    ("Conv2D Conv3D", |n| convolve(n, false)),
     ("DepthwiseConv2dNative", |n| convolve(n, true)),
-    ("Conv2DBackpropInput", convolve_transposed),
-    ("MaxPool", |n| pool(n, PoolKind::Max)),
-    ("AvgPool", |n| pool(n, PoolKind::Average)),
+    ("Conv2DBackpropInput Conv3DBackpropInputV2", |n| convolve_transposed(n, false)),
+    ("DepthwiseConv2dNativeBackpropInput", |n| convolve_transposed(n, true)),
+    ("MaxPool MaxPoolV2 MaxPool3D", |n| pool(n, PoolKind::Max)),
+    ("AvgPool AvgPool3D", |n| pool(n, PoolKind::Average)),
     ("MatMul", |n| matmul(n, ["transpose_a", "transpose_b"])),
     ("BatchMatMul BatchMatMulV2 BatchMatMulV3", |n| matmul(n, ["adj_x", "adj_y"])),
     ("Einsum", einsum),
@@ -17,8 +19,9 @@ pub const OPS: Table = &[
     ("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3", batch_norm),
     ("Softmax", |n| normalize(n, NormalizeKind::Softmax)),
     ("LogSoftmax", |n| normalize(n, NormalizeKind::LogSoftmax)),
-    ("ResizeBilinear", |n| resize(n, ResizeKind::Bilinear)),
-    ("ResizeNearestNeighbor", |n| resize(n, ResizeKind::Nearest)),
+    ("LRN", normalize_locally),
+    ("BiasAddGrad", bias_gradient),
+    ("SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits", cross_entropy),
 ];
 
 /// Whether a node's images have their channels first or last. Ours have them last.
@@ -53,8 +56,12 @@ impl Format {
     }
 
     /// An attribute with a number for each axis, which must be 1 for the batch and the channels.
-    fn spatial(self, n: &Node, name: &str, axes: usize) -> Result<Vec<usize>> {
-        match &self.reorder(n.ints(name)?)[..] {
+    pub fn spatial(self, n: &Node, name: &str, axes: usize) -> Result<Vec<usize>> {
+        self.spatial_part(n.ints(name)?, name, axes)
+    }
+
+    fn spatial_part(self, numbers: Vec<i64>, name: &str, axes: usize) -> Result<Vec<usize>> {
+        match &self.reorder(numbers)[..] {
             [] => Ok(vec![1; axes]),
             [1, sizes @ .., 1] if sizes.len() == axes && sizes.iter().all(|&size| size > 0) => {
                 Ok(sizes.iter().map(|&size| size as usize).collect())
@@ -74,7 +81,7 @@ impl Format {
         })
     }
 
-    fn convolution(self, n: &Node, axes: usize) -> Result<Convolution> {
+    pub fn convolution(self, n: &Node, axes: usize) -> Result<Convolution> {
         let (stride, dilation) =
             (self.spatial(n, "strides", axes)?, self.spatial(n, "dilations", axes)?);
         Ok(Convolution { stride, dilation, edges: self.edges(n)? })
@@ -97,7 +104,7 @@ fn convolve(n: &mut Node, depthwise: bool) -> Result<Items> {
     one(format.restore(n, result)?)
 }
 
-fn convolve_transposed(n: &mut Node) -> Result<Items> {
+fn convolve_transposed(n: &mut Node, depthwise: bool) -> Result<Items> {
     let ([_, filter, input], format) = (n.operands()?, Format::of(n)?);
     let (how, input) =
         (format.convolution(n, spatial_axes(n, filter)?)?, format.channels_last(n, input)?);
@@ -108,22 +115,47 @@ fn convolve_transposed(n: &mut Node) -> Result<Items> {
     } else {
         n.op(Gather { input: shape, indices, axis: 0, batch_axes: 0 })?
     };
-    let result = n.convolve_transposed(input, filter, shape, &how)?;
+    let transposed = if depthwise {
+        Builder::convolve_depthwise_transposed
+    } else {
+        Builder::convolve_transposed
+    };
+    let result = transposed(n, input, filter, shape, &how)?;
     one(format.restore(n, result)?)
 }
 
 fn pool(n: &mut Node, kind: PoolKind) -> Result<Items> {
     let (input, format) = (n.operand(0)?, Format::of(n)?);
-    let axes = spatial_axes(n, input)?;
-    let (size, how) = (format.spatial(n, "ksize", axes)?, format.convolution(n, axes)?);
-    let input = format.channels_last(n, input)?;
-    let result = n.pool(kind, input, &size, &how)?;
+    let (axes, input) = (spatial_axes(n, input)?, format.channels_last(n, input)?);
+    let (size, stride) = match n.inputs.len() {
+        1 => (n.ints("ksize")?, n.ints("strides")?),
+        _ => (n.numbers_at(1, "the window")?, n.numbers_at(2, "the strides")?),
+    };
+    let result = match format.reorder(size.clone())[..] {
+        // Max pooling may go over groups of channels instead.
+        [1, 1, 1, group @ (2..)] if size == stride => {
+            let grouped = n.split_axis(input, 3, group as usize)?;
+            n.reduce(ReduceKind::Max, grouped, &[4], false)?
+        }
+        _ => {
+            let how = Convolution {
+                stride: format.spatial_part(stride, "strides", axes)?,
+                dilation: vec![1; axes],
+                edges: format.edges(n)?,
+            };
+            n.pool(kind, input, &format.spatial_part(size, "ksize", axes)?, &how)?
+        }
+    };
     one(format.restore(n, result)?)
 }
 
 fn matmul(n: &mut Node, flags: [&str; 2]) -> Result<Items> {
     let [lhs, rhs] = n.operands()?;
-    n.give(MatMul { lhs, rhs, transpose_lhs: n.flag(flags[0])?, transpose_rhs: n.flag(flags[1])? })
+    let to = n.dtype_or("Tout", n.dtype(lhs))?;
+    let (lhs, rhs) = (n.build(lhs.cast(to))?, n.build(rhs.cast(to))?);
+    let product =
+        MatMul { lhs, rhs, transpose_lhs: n.flag(flags[0])?, transpose_rhs: n.flag(flags[1])? };
+    one(n.matmul_as(product)?)
 }
 
 fn einsum(n: &mut Node) -> Result<Items> {
@@ -157,16 +189,28 @@ fn normalize(n: &mut Node, kind: NormalizeKind) -> Result<Items> {
     n.give(Normalize { kind, input })
 }
 
-fn resize(n: &mut Node, kind: ResizeKind) -> Result<Items> {
-    let (mut input, size) = (n.operand(0)?, n.sizes_at(1)?);
-    if kind == ResizeKind::Bilinear {
-        input = n.build(input.cast(DType::F32))?;
+fn normalize_locally(n: &mut Node) -> Result<Items> {
+    let (x, radius) = (n.operand(0)?, n.int_or("depth_radius", 5)? as usize);
+    let constants = [n.float_or("bias", 1.0)?, n.float_or("alpha", 1.0)?, n.float_or("beta", 0.5)?];
+    one(n.normalize_locally(x, radius, constants)?)
+}
+
+fn bias_gradient(n: &mut Node) -> Result<Items> {
+    let (slopes, format) = (n.operand(0)?, Format::of(n)?);
+    let slopes = format.channels_last(n, slopes)?;
+    let others = Vec::from_iter(0..n.rank(slopes) - 1);
+    one(n.reduce(ReduceKind::Sum, slopes, &others, false)?)
+}
+
+/// The loss of each row, and its gradient.
+fn cross_entropy(n: &mut Node) -> Result<Items> {
+    let [input, mut labels] = n.operands()?;
+    if n.op_name().starts_with("Sparse") {
+        let (axis, indices) = (n.type_of(input).axis(1)?, n.sizes_at(1)?);
+        let (classes, column) = (n.indices_along(input, axis)?, n.append_axes(indices, 1)?);
+        labels = n.build(classes.equals(column).cast(DType::F32))?;
     }
-    n.give(Resize {
-        kind,
-        input,
-        size,
-        align_corners: n.flag("align_corners")?,
-        half_pixel: n.flag("half_pixel_centers")?,
-    })
+    let logarithms = n.op(Normalize { kind: NormalizeKind::LogSoftmax, input })?;
+    let terms = n.build(labels.equals(0.0).select(0.0, -logarithms * labels))?;
+    many([n.reduce(ReduceKind::Sum, terms, &[1], false)?, n.build(logarithms.exp() - labels)?])
 }

@@ -1,9 +1,10 @@
-//! Constants, variables, calls, and the ops that do nothing at inference.
+//! Constants, calls, and the ops that do nothing at inference.
 
 use smallvec::smallvec;
 
+use super::custom;
 use super::prelude::*;
-use crate::import::Item;
+use crate::library::Callee;
 use crate::tensors;
 
 pub const OPS: Table = &[
@@ -11,12 +12,11 @@ pub const OPS: Table = &[
     ("Placeholder PlaceholderV2", |_| {
         Err(error!("the outputs need it, but it is not one of the inputs"))
     }),
-    ("VarHandleOp VariableV2 Variable", variable),
-    ("ReadVariableOp", |n| one(n.operand(0)?)),
-    ("PartitionedCall StatefulPartitionedCall", |n| {
-        inline(n, &n.required("f")?.function.unwrap_or_default().name)
-    }),
-    ("Identity IdentityN StopGradient PreventGradient Snapshot PlaceholderWithDefault", pass_on),
+    ("PartitionedCall StatefulPartitionedCall", inline),
+    (
+        "Identity IdentityN RefIdentity StopGradient PreventGradient Snapshot PlaceholderWithDefault",
+        pass_on,
+    ),
     (
         "CheckNumerics CheckNumericsV2 DebugIdentity DebugIdentityV2 GuaranteeConst DeepCopy",
         pass_on,
@@ -33,22 +33,18 @@ fn pass_on(n: &mut Node) -> Result<Items> {
 fn constant(n: &mut Node) -> Result<Items> {
     let constant =
         tensors::constant(&n.required("value")?.tensor.unwrap_or_default(), n.importer.file)?;
-    one(n.literal(constant))
+    let value = n.literal(constant);
+    Ok(smallvec![n.importer.item(value)?])
 }
 
-fn variable(n: &mut Node) -> Result<Items> {
-    ensure!(
-        n.importer.is_in_main_graph(),
-        "a variable that is made inside a function has no saved value"
-    );
-    Ok(smallvec![Item::Variable(n.index)])
-}
-
-pub fn inline(n: &mut Node, function: &str) -> Result<Items> {
-    // The wrappers around a signature have names that mean nothing to the model's author.
-    let name = &n.def.name;
-    let scope = if name.contains('/') { format!("{}{name}/", n.scope) } else { n.scope.into() };
-    n.importer.call(function, &n.inputs, &scope)
+pub fn inline(n: &mut Node) -> Result<Items> {
+    let callee = n.callees()?.pop().ok_or_else(|| error!("it names no function"))?;
+    if let Callee::Function(name) = &callee
+        && let Some(attributes) = &n.importer.library.get(name)?.detection
+    {
+        return custom::convert(n, custom::DETECTION, attributes);
+    }
+    n.importer.call(n.body, &callee, &n.inputs, &n.inner_scope())
 }
 
 fn ensure_shape(n: &mut Node) -> Result<Items> {

@@ -1,0 +1,64 @@
+//! Which nodes have to be converted: those that the results or an effect need. Assertions, and what
+//! only they use, fall away.
+
+use litesmith_ir::{MOST_NESTING, Result, ensure};
+use rustc_hash::FxHashSet;
+
+use crate::body::{Body, Part, Port};
+use crate::library::Library;
+use crate::ops;
+
+/// The nodes of a part, in an order that respects control edges too.
+pub fn needed(library: &Library, body: &Body, part: &Part, depth: usize) -> Result<Vec<usize>> {
+    let (mut needed, _) = mark(library, body, part, depth)?;
+    needed.reverse();
+    Ok(needed)
+}
+
+/// The needed nodes, last first, and whether any of them changes state.
+fn mark(library: &Library, body: &Body, part: &Part, depth: usize) -> Result<(Vec<usize>, bool)> {
+    ensure!(depth <= MOST_NESTING, "functions nest over the limit of {MOST_NESTING}");
+    let fed: FxHashSet<Port> = part.arguments.iter().flatten().copied().collect();
+    let source = |port: &Port| port.node().filter(|_| !fed.contains(port));
+    let roots = part.results.iter().filter_map(source).chain(part.targets.iter().copied());
+    let order = body.order(roots, |port| fed.contains(&port))?;
+
+    let (mut used, mut awaited) = (vec![false; body.nodes.len()], vec![false; body.nodes.len()]);
+    part.results.iter().filter_map(source).for_each(|node| used[node] = true);
+    part.targets.iter().for_each(|&node| awaited[node] = true);
+    let (mut needed, mut any_effect) = (Vec::new(), false);
+    for &node in order.iter().rev() {
+        body.edges[node].control.iter().for_each(|&before| awaited[before] = true);
+        let effect = has_effects(library, body, node, awaited[node], depth)?;
+        any_effect |= effect;
+        if used[node] || effect {
+            needed.push(node);
+            body.edges[node].data.iter().filter_map(source).for_each(|before| used[before] = true);
+        }
+    }
+    Ok((needed, any_effect))
+}
+
+/// `awaited` says that something waits for the node, which is a sign of an effect in an op that we
+/// do not know.
+fn has_effects(
+    library: &Library,
+    body: &Body,
+    node: usize,
+    awaited: bool,
+    depth: usize,
+) -> Result<bool> {
+    let (op, callees) = (&body.nodes[node].op, library.callees(body, node)?);
+    let of_part = |body: &Body, part: &Part| match part.has_effects.get() {
+        Some(&known) => Ok(known),
+        None => mark(library, body, part, depth + 1)
+            .map(|(_, found)| *part.has_effects.get_or_init(|| found)),
+    };
+    for callee in &callees {
+        if library.with(body, callee, of_part)? {
+            return Ok(true);
+        }
+    }
+    Ok(ops::writes_state(op)
+        || awaited && callees.is_empty() && !ops::is_known(op) && !ops::only_reports(op))
+}
