@@ -35,9 +35,10 @@ def test_every_unsupported_op_is_listed_in_one_run():
     save(function, X)
     assert refusal() == (
         "error: cannot convert this model\n"
-        "   = note: Cholesky is not supported, at `head/PartitionedCall/factor`\n"
-        "   = note: MatrixInverse is not supported, at `head/first`, `head/second`\n"
-        "   = help: express it with other ops, or run it outside the model\n"
+        "   = note: Cholesky has no builtin operator, at `head/PartitionedCall/factor`\n"
+        "   = note: MatrixInverse has no builtin operator, at `head/first`, `head/second`\n"
+        "   = help: use other ops, cut them off with `--inputs` or `--outputs`,"
+        " or pass `--allow-custom-ops` and register kernels in the app\n"
     )
 
 

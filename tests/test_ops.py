@@ -9,7 +9,10 @@ nn, m, raw = tf.nn, tf.math, tf.raw_ops
 X, Y, ROW = normal(3, 4, 5) * 2, normal(3, 4, 5, seed=2), normal(5)
 POSITIVE, IMAGE = abs(X) + 0.1, normal(2, 9, 8, 4)
 INTS, DIVISORS = integers(-20, 20, 3, 5), np.int32([3, -4, 5, -1, 7])
-FLAGS = X > 0
+FLAGS, UNIT, VOLUME = X > 0, np.tanh(X) * np.float32(0.99), normal(2, 5, 6, 4, 3)
+PLACES, SEGMENTS = np.int32([[0, 1], [2, 3], [0, 1]]), np.int32([2, 0, 2])
+CORNERS = abs(normal(12, 2))
+BOXES, SCORES = np.hstack([CORNERS, CORNERS + 1]), normal(12)
 
 
 def each(*functions):
@@ -133,6 +136,71 @@ CASES = {
     ),
     "one_hot": (lambda i: [tf.one_hot(i, 9), tf.one_hot(i, 4, 2, -1, axis=0)], INTS),
     "ranges": (lambda n: [tf.range(n), tf.range(1.0, tf.cast(n, tf.float32), 0.75)], np.int32(7)),
+    "inverse_trigonometry": (each(tf.asin, tf.acos, tf.atan, tf.atanh, tf.tan, m.log1p), UNIT),
+    "hyperbolic": (each(tf.sinh, tf.cosh, tf.asinh, m.expm1, nn.selu, nn.softsign), X),
+    "near_zero": (each(m.expm1, m.log1p, tf.sinh, tf.asinh, tf.atanh), X * 1e-6),
+    "guarded": (each(m.divide_no_nan, m.multiply_no_nan, tf.atan2), X, np.maximum(ROW, 0)),
+    "classification": (lambda x: each(m.is_nan, m.is_inf, m.is_finite)(m.log(tf.round(x))), X),
+    "bits": (
+        each(tf.bitwise.bitwise_and, tf.bitwise.bitwise_or, tf.bitwise.bitwise_xor),
+        INTS,
+        DIVISORS,
+    ),
+    "cumulative": (
+        lambda x: [tf.cumsum(x, 1, True, True), m.cumprod(x, 2), m.cumprod(x, 0, True)],
+        X,
+    ),
+    "rolls": (lambda x: [tf.roll(x, [2, -7], [1, 2]), tf.linalg.band_part(x, 1, 0)], X),
+    "diagonals": (each(tf.linalg.diag, tf.linalg.diag_part, tf.linalg.trace), X),
+    "ordering": (lambda x: [*m.top_k(x, 3), tf.sort(x, 1), tf.argsort(x)], X),
+    "sparse_results": (
+        lambda i: [tf.where(i > 0), *tf.unique(i[0] // 9), tf.boolean_mask(i, i < 3)],
+        INTS,
+    ),
+    "scatters": (
+        each(
+            tf.tensor_scatter_nd_add,
+            tf.tensor_scatter_nd_max,
+            lambda x, i, u: tf.scatter_nd(i, u, x.shape),
+        ),
+        X,
+        PLACES,
+        normal(3, 5),
+    ),
+    "overwrites": (tf.tensor_scatter_nd_update, X, PLACES[:2], normal(2, 5)),
+    "segments": (
+        lambda x, i: [
+            f(x, i, 4)
+            for f in (m.unsorted_segment_sum, m.unsorted_segment_prod, m.unsorted_segment_mean)
+        ],
+        X,
+        SEGMENTS,
+    ),
+    "volumes": (
+        lambda x: [
+            nn.conv3d(x, weights(2, 3, 2, 3, 4), [1, 2, 1, 1, 1], "SAME"),
+            nn.max_pool3d(x, 2, 2, "SAME"),
+            nn.avg_pool3d(x, 3, 2, "SAME"),
+        ],
+        VOLUME,
+    ),
+    "patches": (
+        lambda x: tf.image.extract_patches(x, [1, 3, 2, 1], [1, 2, 2, 1], [1] * 4, "SAME"),
+        IMAGE,
+    ),
+    "resamples": (
+        lambda x: [tf.image.resize(x, (5, 11), kind) for kind in ("bicubic", "area", "lanczos3")],
+        IMAGE,
+    ),
+    "crops": (lambda x, b: tf.image.crop_and_resize(x, b, [0, 1, 1], (3, 4)), IMAGE, BOXES[:3] / 2),
+    "suppression": (lambda b, s: tf.image.non_max_suppression(b, s, 9, 0.3, 0.0), BOXES, SCORES),
+    "spectra": (lambda x: each(tf.abs, m.real, m.imag)(tf.signal.stft(x, 16, 8)), normal(2, 64)),
+    "inverse_spectra": (lambda x: tf.signal.irfft(tf.signal.rfft(x) * (1 + 2j)), normal(3, 12)),
+    "complex": (lambda x, y: m.angle(tf.signal.fft(tf.exp(tf.complex(x, y)))), X, Y),
+    "high_ranks": (
+        lambda x: tf.transpose(x, [6, 0, 5, 1, 4, 2, 3])[..., ::-1, 1:] * 2,
+        normal(*[2, 3] * 3, 2),
+    ),
 }
 
 

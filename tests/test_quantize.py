@@ -141,3 +141,15 @@ def test_bad_data_is_named():
     assert "no array for input `x0`" in refusal(*INT8)
     assert "int8 needs calibration data" in refusal(*INT8[:2])
     assert "only used to quantize" in refusal(*INT8[2:])
+
+
+def test_scores_keep_their_precision_beside_pixel_coordinates():
+    def head(x):
+        boxes, scores = (
+            tf.sigmoid(tf.nn.conv2d(x, weights(1, 1, 6, n), 1, "SAME")) for n in (4, 3)
+        )
+        return tf.reshape(tf.concat([640 * boxes, scores], -1), [-1, 7])
+
+    save(head, IMAGES[:1])
+    np.savez("data.npz", x0=IMAGES)
+    assert sqnr_db(head(IMAGES[:1])[:, 4:], convert(*INT8)(x0=IMAGES[:1])["y0"][:, 4:]) > 30

@@ -14,8 +14,9 @@ fn main_file(model: &Path) -> Result<PathBuf> {
     if !model.is_dir() {
         return Ok(model.into());
     }
-    if model.join(SAVED_MODEL_FILE).exists() {
-        return Ok(model.join(SAVED_MODEL_FILE));
+    let names = [SAVED_MODEL_FILE, "saved_model.pbtxt"];
+    if let Some(file) = names.map(|name| model.join(name)).into_iter().find(|file| file.exists()) {
+        return Ok(file);
     }
     let below = model.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     let mut error = Diagnostic::unreadable(model, format!("the folder has no {SAVED_MODEL_FILE}"));

@@ -13,6 +13,10 @@ use crate::roles::{Role, role};
 /// such as -1e9 make it so.
 const WIDEST_LOGITS: f32 = 128.0;
 
+/// A part of a concatenation whose range is this many times narrower than the whole's would keep
+/// only four bits, as scores do beside pixel coordinates.
+const MOST_RANGE_RATIO: f32 = 16.0;
+
 pub(crate) struct Plan {
     /// By node.
     integer: Vec<bool>,
@@ -108,6 +112,17 @@ impl Plan {
                 fits_grid[input.index()] &= from_product || range.max - range.min <= WIDEST_LOGITS;
             }
         }
+        // Where a product follows, the parts have to come to one grid in any case.
+        let mut feeds_product = vec![false; graph.value_count()];
+        for &node in order.iter().rev() {
+            let op = graph.op_of(node);
+            let feeds = is_product(op)
+                || graph.results(node).iter().any(|result| feeds_product[result.index()]);
+            op.operands().iter().for_each(|operand| feeds_product[operand.index()] |= feeds);
+            if matches!(op, Op::Concat(_)) && !feeds && self.drowns_a_part(graph, node) {
+                fits_grid[graph.results(node)[0].index()] = false;
+            }
+        }
         for &node in order {
             let (op, operands) = (graph.op_of(node), real_operands(graph, graph.op_of(node)));
             let on_integers = |&operand: &Value| match graph.producer(operand) {
@@ -126,6 +141,13 @@ impl Plan {
                 && (is_product(op) && !operands.is_empty() || operands.iter().any(on_integers));
             self.integer[node.index()] = integer;
         }
+    }
+
+    fn drowns_a_part(&self, graph: &Graph, concat: Node) -> bool {
+        let width = |value| self.range(value).max.max(0.0) - self.range(value).min.min(0.0);
+        let whole = width(graph.results(concat)[0]);
+        let parts = real_operands(graph, graph.op_of(concat));
+        parts.into_iter().any(|part| width(part) > 0.0 && width(part) * MOST_RANGE_RATIO < whole)
     }
 
     /// Passes each range that a shared grid must have up to the op that can produce it directly.

@@ -27,7 +27,7 @@ pub struct Edges {
 }
 
 /// Something that can be called: a function, or a branch or a loop's body within a flat graph.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Part {
     /// For each argument, the ports that stand for it.
     pub arguments: Vec<Vec<Port>>,

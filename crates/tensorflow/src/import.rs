@@ -115,8 +115,10 @@ impl Importer<'_> {
             let input = self.builder.build(input.cast(tensors::dtype(*dtype)?))?;
             fed.push(self.item(input)?);
         }
-        let types =
-            mutable.iter().map(|&id| self.resources.type_of(id)).collect::<Result<Vec<Type>>>()?;
+        let types = mutable.iter().map(|&id| {
+            self.resources.initial(id).map(|initial| Type::fixed(initial.dtype(), initial.shape()))
+        });
+        let types = types.collect::<Result<Vec<_>>>()?;
         for (&id, ty) in mutable.iter().zip(&types) {
             self.state.insert(id, self.builder.input(ty.clone())?);
         }
@@ -143,17 +145,17 @@ impl Importer<'_> {
             }
         }
         for ((&id, &value), ty) in self.state.iter().zip(&types) {
-            // The next call relies on all that the type says.
-            let left = self.builder.type_of(value).clone();
-            let fits = left.join(ty).is_ok()
-                && ty.shape.iter().zip(&left.shape).all(|(kept, new)| {
-                    kept.fixed().is_none() || new.fixed().is_none() || kept == new
-                });
-            ensure!(
-                fits,
-                "the variable `{}` changes from {ty} to {left}",
-                self.graph.nodes[id].name
-            );
+            // LiteRT plans its memory for a variable's first shape, and overruns it with any other.
+            let left = self.builder.type_of(value);
+            if left != ty && (left.extents().is_some() || self.resources.may_change_shape(id)?) {
+                let obstacle =
+                    error!("a variable changes from {ty} to {left}, and LiteRT's keep their shape");
+                self.obstacles.push(
+                    obstacle
+                        .at(Origin::new(&self.graph.nodes[id].name))
+                        .help("give it a fixed size, or pass it in and out of the model"),
+                );
+            }
             values.push(value);
         }
         let names = |edges: &[Edge]| edges.iter().map(|edge| edge.name.clone()).collect();
@@ -196,6 +198,17 @@ impl Importer<'_> {
         }
     }
 
+    /// TensorFlow 1 passes a variable itself wherever its value is meant.
+    pub fn by_value(&mut self, items: &[Item]) -> Result<Items> {
+        let read = |item: &Item| match *item {
+            Item::Resource(id) if self.graph.nodes[id].op.starts_with("Variable") => {
+                self.tensor(item).map(Item::Tensor)
+            }
+            _ => Ok(item.clone()),
+        };
+        items.iter().map(read).collect()
+    }
+
     pub fn table(&mut self, id: ResourceId) -> Result<[Constant; 2]> {
         self.resources.table(id)
     }
@@ -213,12 +226,14 @@ impl Importer<'_> {
         self.state.values_mut().zip(values).for_each(|(held, value)| *held = value);
     }
 
-    /// Inlines what a node of `caller` runs. `scope` goes before its nodes' names.
+    /// Inlines what a node of `caller` runs. `scope` goes before its nodes' names. If only some
+    /// results are `used`, the others are not converted.
     pub fn call(
         &mut self,
         caller: &Body,
         callee: &Callee,
         arguments: &[Item],
+        used: Option<&[usize]>,
         scope: &str,
     ) -> Result<Items> {
         self.depth += 1;
@@ -227,7 +242,22 @@ impl Importer<'_> {
                 arguments.len() == part.arguments.len(),
                 "its function gets the wrong number of arguments"
             );
-            self.run(body, part, arguments, scope)
+            let mut wanted = vec![used.is_none(); part.results.len()];
+            used.into_iter().flatten().for_each(|&result| {
+                wanted.get_mut(result).into_iter().for_each(|wanted| *wanted = true)
+            });
+            let mut part = part.clone();
+            part.results = part
+                .results
+                .iter()
+                .zip(&wanted)
+                .filter_map(|(&port, &wanted)| wanted.then_some(port))
+                .collect();
+            let mut results = self.run(body, &part, arguments, scope)?.into_iter();
+            Ok(wanted
+                .iter()
+                .map(|wanted| wanted.then(|| results.next()).flatten().unwrap_or(Item::Nothing))
+                .collect())
         });
         self.depth -= 1;
         results
@@ -253,7 +283,8 @@ impl Importer<'_> {
             }
             (None, Port::Argument(_)) => Err(error!("an argument has no value")),
         };
-        for index in liveness::needed(self.library, body, part, self.depth)? {
+        let needed = liveness::needed(self.library, body, part, self.depth)?;
+        for index in needed.nodes {
             self.imported += 1;
             if self.depth > MOST_NESTING || self.imported > MOST_IMPORTED_NODES {
                 let limits = format!("{MOST_NESTING} nested calls or {MOST_IMPORTED_NODES} nodes");
@@ -273,7 +304,15 @@ impl Importer<'_> {
                 .map(|&port| item(&outputs, port))
                 .collect::<Result<_>>();
             let converted = inputs.and_then(|inputs| {
-                ops::convert(&mut Node { importer: self, body, index, def, inputs, scope })
+                ops::convert(&mut Node {
+                    importer: self,
+                    body,
+                    index,
+                    def,
+                    inputs,
+                    used: &needed.uses[index],
+                    scope,
+                })
             });
             outputs[index] = converted.unwrap_or_else(|obstacle| {
                 self.obstacles.push(obstacle.at(origin));

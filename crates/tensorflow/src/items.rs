@@ -14,7 +14,7 @@ pub enum Item {
     List(List),
     /// A variable or a table. Which one is always known at compile time.
     Resource(ResourceId),
-    /// A handle that says nothing, as a `TensorArray`'s contents travel with its flow.
+    /// A result that nothing reads, or a `TensorArray`'s handle: its contents travel with its flow.
     Nothing,
     /// The output of a node that has been reported.
     Failed,

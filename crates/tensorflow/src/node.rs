@@ -19,6 +19,8 @@ pub struct Node<'n, 'a> {
     pub index: usize,
     pub def: &'n NodeDef,
     pub inputs: SmallVec<[Item; 3]>,
+    /// The outputs that something reads.
+    pub used: &'n [usize],
     /// What goes before the names of the nodes of this body.
     pub scope: &'n str,
 }

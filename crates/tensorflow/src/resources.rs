@@ -6,7 +6,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use litesmith_ir::{Constant, Diagnostic, Dim, MOST_NESTING, Result, Storage, Type, ensure, error};
+use litesmith_ir::{Constant, Diagnostic, Dim, MOST_NESTING, Result, Storage, ensure, error};
 use litesmith_kernels::strided::Layout;
 use rustc_hash::FxHashMap;
 
@@ -91,6 +91,7 @@ impl<'a> Resources<'a> {
             .iter()
             .map(|(&node, name)| (Port::Output(node, 0), Traced::Asset(name.clone())));
         resources.trace(graph, library, &order, &assets.collect(), 0)?;
+        resources.bind_wrapped();
         Ok(resources)
     }
 
@@ -189,6 +190,24 @@ impl<'a> Resources<'a> {
         Ok(())
     }
 
+    /// `tf.saved_model.save` stores a Keras 3 variable through a second one that wraps it. Functions
+    /// use the inner one, and all that links the two is that it initializes the outer.
+    fn bind_wrapped(&mut self) {
+        let graph = self.graph;
+        let input = |node: usize, place: usize| graph.edges[node].data.get(place)?.node();
+        let link = |assign: usize| {
+            let read = input(assign, 1).filter(|&read| graph.nodes[read].op == "ReadVariableOp")?;
+            let is_initializer = graph.nodes[assign].op == "AssignVariableOp"
+                && graph.nodes[read].name.contains("/Initializer/");
+            is_initializer.then_some((input(assign, 0)?, input(read, 0)?))
+        };
+        for (outer, inner) in (0..graph.nodes.len()).filter_map(link) {
+            if let Some(contents) = self.contents.get(&outer).cloned() {
+                self.contents.entry(inner).or_insert(contents);
+            }
+        }
+    }
+
     fn load(&mut self, id: ResourceId, value: &Traced) -> Result<Constant> {
         match value {
             Traced::Literal(tensor) => tensors::constant(tensor, self.file),
@@ -224,17 +243,11 @@ impl<'a> Resources<'a> {
         Ok(constant)
     }
 
-    /// The type of all that a variable may come to hold.
-    pub fn type_of(&mut self, variable: ResourceId) -> Result<Type> {
-        let initial = self.initial(variable)?;
+    /// Whether TensorFlow lets a variable take values of other shapes than its first.
+    pub fn may_change_shape(&self, variable: ResourceId) -> Result<bool> {
         let declared =
             self.graph.nodes[variable].attribute("shape").map_err(damaged)?.unwrap_or_default();
-        let declared = tensors::dims(declared.shape.as_ref())
-            .filter(|dims| dims.len() == initial.shape().len());
-        Ok(Type::new(
-            initial.dtype(),
-            declared.unwrap_or(vec![Dim::Unknown; initial.shape().len()]),
-        ))
+        Ok(tensors::dims(declared.shape.as_ref()).is_none_or(|dims| dims.contains(&Dim::Unknown)))
     }
 
     /// A table's keys and values.

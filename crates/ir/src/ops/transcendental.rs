@@ -27,11 +27,11 @@ pub(super) fn decompose(b: &mut Builder, kind: UnaryKind, x: Value) -> Result<Op
         }
         UnaryKind::Softplus => x.relu() + (-x.abs()).exp().log1p(),
         UnaryKind::Log1p => {
-            // The quotient undoes the rounding of the sum.
-            let sum = x + 1.0;
-            let near =
-                sum.clone().differs(1.0).select(sum.clone().log() * (x / (sum.clone() - 1.0)), x);
-            x.above(1.0).select(sum.log(), near)
+            // Near zero the sum would round `x` away, so this takes 2 atanh(x / (2 + x)) there.
+            let (ratio, series) =
+                (b.build(x / (x + 2.0))?, [1.0, 3.0, 5.0, 7.0, 9.0].map(|odd| 2.0 / odd));
+            let near = ratio * Formula::polynomial(b.build(ratio.square())?, &series);
+            x.abs().below(0.3).select(near, (x + 1.0).log())
         }
         UnaryKind::Expm1 => {
             let series = [1.0, 2.0, 6.0, 24.0, 120.0, 720.0].map(f64::recip);

@@ -42,7 +42,9 @@ impl Site<'_> {
     ) -> Result<(Items, Values)> {
         let outer = importer.state_values();
         importer.set_state(state);
-        let results = importer.call(self.body, callee, arguments, self.scope);
+        let results = importer
+            .call(self.body, callee, arguments, None, self.scope)
+            .and_then(|results| importer.by_value(&results));
         let left = importer.state_values();
         importer.set_state(outer);
         Ok((results?, left))
@@ -84,7 +86,7 @@ fn settle(
 /// Only looks for obstacles in the functions.
 fn give_up(n: &mut Node, callees: &[Callee], arguments: usize) -> Result<Items> {
     for callee in callees {
-        n.importer.call(n.body, callee, &vec![Item::Failed; arguments], n.scope)?;
+        n.importer.call(n.body, callee, &vec![Item::Failed; arguments], None, n.scope)?;
     }
     Ok(smallvec![Item::Failed])
 }
@@ -170,9 +172,10 @@ fn repeat(n: &mut Node) -> Result<Items> {
     };
     let (site, mut fixed) = (Site { body: n.body, scope: &scope }, Crossing::default());
     let fixed_values = fixed.pack(n, &pick(&inputs, true))?;
+    let first = n.importer.by_value(&pick(&inputs, false))?;
 
     let results = settle(n, &mut Crossing::default(), |n, changing| {
-        let mut initial = changing.pack(n, &pick(&inputs, false))?;
+        let mut initial = changing.pack(n, &first)?;
         initial.extend(n.importer.state_values());
         let assumed = changing.clone();
         let run =

@@ -44,7 +44,7 @@ pub fn inline(n: &mut Node) -> Result<Items> {
     {
         return custom::convert(n, custom::DETECTION, attributes);
     }
-    n.importer.call(n.body, &callee, &n.inputs, &n.inner_scope())
+    n.importer.call(n.body, &callee, &n.inputs, Some(n.used), &n.inner_scope())
 }
 
 fn ensure_shape(n: &mut Node) -> Result<Items> {
