@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use litesmith_ir::{Module, Storage, ensure, text};
+use litesmith_keras as keras;
 use litesmith_tensorflow as tensorflow;
 
 use crate::{Diagnostic, Result, Selection};
@@ -17,6 +18,9 @@ fn main_file(model: &Path) -> Result<PathBuf> {
     if model.join(SAVED_MODEL_FILE).exists() {
         return Ok(model.join(SAVED_MODEL_FILE));
     }
+    if model.join(keras::WEIGHTS_FILE).exists() {
+        return Ok(model.join(keras::WEIGHTS_FILE));
+    }
     let below = model.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     let mut error = Diagnostic::unreadable(model, format!("the folder has no {SAVED_MODEL_FILE}"));
     if let Some(nested) = below.filter(|folder| folder.join(SAVED_MODEL_FILE).exists()).max() {
@@ -28,6 +32,9 @@ fn main_file(model: &Path) -> Result<PathBuf> {
 pub fn read(model: &Path, selection: &Selection) -> Result<Module> {
     let path = main_file(model)?;
     let file = Storage::map(&path).map_err(|cause| Diagnostic::unreadable(&path, cause))?;
+    if keras::looks_like_keras(&file) {
+        return read_keras(model, &file, selection);
+    }
     if tensorflow::looks_like_saved_model(&file) {
         return tensorflow::read_saved_model(&path, &file, selection);
     }
@@ -40,7 +47,16 @@ pub fn read(model: &Path, selection: &Selection) -> Result<Module> {
         "it is not a model in a format that litesmith reads"
     };
     Err(Diagnostic::unreadable(&path, cause)
-        .note("litesmith reads SavedModels and its own IR text"))
+        .note("litesmith reads SavedModels, Keras files and its own IR text"))
+}
+
+fn read_keras(model: &Path, file: &Storage, selection: &Selection) -> Result<Module> {
+    ensure!(selection.tags.is_empty(), "a Keras model has no tags to choose from");
+    if let Some(other) = selection.signatures.iter().find(|name| *name != keras::SIGNATURE) {
+        return Err(Diagnostic::new(format!("there is no signature `{other}`"))
+            .note(format!("a Keras model has only `{}`", keras::SIGNATURE)));
+    }
+    keras::read_keras(model, file, &selection.input_shapes)
 }
 
 fn read_ir(path: &Path, file: &[u8], selection: &Selection) -> Result<Module> {
