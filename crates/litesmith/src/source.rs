@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use litesmith_ir::{Module, Storage, ensure, text};
+use litesmith_keras as keras;
 use litesmith_tensorflow as tensorflow;
 
 use crate::{Diagnostic, Result, Selection};
@@ -14,10 +15,11 @@ fn main_file(model: &Path) -> Result<PathBuf> {
     if !model.is_dir() {
         return Ok(model.into());
     }
-    let names = [SAVED_MODEL_FILE, "saved_model.pbtxt"];
+    let names = [SAVED_MODEL_FILE, "saved_model.pbtxt", keras::WEIGHTS_FILE];
     if let Some(file) = names.map(|name| model.join(name)).into_iter().find(|file| file.exists()) {
         return Ok(file);
     }
+    
     let below = model.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     let mut error = Diagnostic::unreadable(model, format!("the folder has no {SAVED_MODEL_FILE}"));
     if let Some(nested) = below.filter(|folder| folder.join(SAVED_MODEL_FILE).exists()).max() {
@@ -29,6 +31,9 @@ fn main_file(model: &Path) -> Result<PathBuf> {
 pub fn read(model: &Path, selection: &Selection) -> Result<Module> {
     let path = main_file(model)?;
     let file = Storage::map(&path).map_err(|cause| Diagnostic::unreadable(&path, cause))?;
+    if keras::looks_like_keras(&file) {
+        return read_keras(model, &file, selection);
+    }
     if tensorflow::recognises(&file) {
         return tensorflow::read(&path, &file, selection);
     }
@@ -41,14 +46,24 @@ pub fn read(model: &Path, selection: &Selection) -> Result<Module> {
         "it is not a model in a format that litesmith reads"
     };
     Err(Diagnostic::unreadable(&path, cause)
-        .note("litesmith reads SavedModels and its own IR text"))
+        .note("litesmith reads SavedModels, frozen graphs, Keras files and its own IR text"))
+}
+
+fn read_keras(model: &Path, file: &Storage, selection: &Selection) -> Result<Module> {
+    ensure!(selection.tags.is_empty(), "a Keras model has no tags to choose from");
+ensure!(selection.inputs.is_empty() && selection.outputs.is_empty(), "a Keras file cannot be cut: save a `keras.Model` of the part that you want");
+    if let Some(other) = selection.signatures.iter().find(|name| *name != keras::SIGNATURE) {
+        return Err(Diagnostic::new(format!("there is no signature `{other}`"))
+            .note(format!("a Keras model has only `{}`", keras::SIGNATURE)));
+    }
+    keras::read_keras(model, file, &selection.input_shapes)
 }
 
 fn read_ir(path: &Path, file: &[u8], selection: &Selection) -> Result<Module> {
-    let Selection { tags, signatures, input_shapes, .. } = selection;
-    let selects = !(tags.is_empty() && signatures.is_empty() && input_shapes.0.is_empty());
-    ensure!(!selects, "IR text is read as it stands: edit it to change its signatures or shapes");
-    let text = std::str::from_utf8(file).map_err(|cause| Diagnostic::unreadable(path, cause))?;
+    let Selection { tags, signatures, inputs, outputs, input_shapes, .. } = selection;
+    let selects = [tags, signatures, inputs, outputs].iter().any(|names| !names.is_empty()) || !input_shapes.0.is_empty();
+    ensure!(!selects, "IR text is read as it stands: edit it to change its signatures, ends or shapes");
+let text = std::str::from_utf8(file).map_err(|cause| Diagnostic::unreadable(path, cause))?;
     text::parse(text, &path.display().to_string())
 }
 
