@@ -1,9 +1,10 @@
 """Times litesmith beside TensorFlow's converter on full-size Keras models, in one run.
 
     scripts/python-env && cargo build --release
-    .venv/bin/python bench/compare.py [--int8] [MODEL ...]
+    .venv/bin/python bench/compare.py [--int8] [--keras] [MODEL ...]
 
-A model is any name in keras.applications, or `bert`. Each is checked on LiteRT as well.
+A model is any name in keras.applications, `bert` or `lstm`. Each is checked on LiteRT as well.
+Both converters read a SavedModel, or with --keras a .keras file.
 Needs Linux, whose wait4 reports peak memory, and a quiet machine.
 """
 
@@ -43,7 +44,15 @@ def bert() -> Any:
     return Model(tokens, x)
 
 
-def export(name: str, folder: Path) -> None:
+def lstm() -> Any:
+    from keras import Input, Model, layers
+
+    frames = Input((50, 40), batch_size=1, name="x")
+    x = layers.Bidirectional(layers.LSTM(128, return_sequences=True))(frames)
+    return Model(frames, layers.Dense(12)(layers.GRU(128)(x)))
+
+
+def export(name: str, source: Path) -> None:
     """Weights are random, with batch statistics taken from data so that no layer dies."""
     import keras
     import numpy as np
@@ -52,6 +61,8 @@ def export(name: str, folder: Path) -> None:
     keras.utils.set_random_seed(0)
     if name == "bert":
         model, data = bert(), np.random.randint(VOCABULARY, size=(SAMPLES, 128), dtype=np.int32)
+    elif name == "lstm":
+        model, data = lstm(), np.random.normal(size=(SAMPLES, 50, 40)).astype(np.float32)
     else:
         model = getattr(keras.applications, name)(weights=None, classifier_activation=None)
         data = np.random.uniform(0, 255, (SAMPLES, *model.input_shape[1:])).astype(np.float32)
@@ -60,20 +71,28 @@ def export(name: str, folder: Path) -> None:
             layer.momentum = 0.0
     model(data[:4], training=True)
     spec = tf.TensorSpec(data[:1].shape, data.dtype, "x")
-    model.export(folder / "model", input_signature=[spec], verbose=False)
-    np.savez(folder / "data.npz", x=data)
-    np.save(folder / "expected.npy", model(data[:1]))
+    if source.suffix == ".keras":
+        model.save(source)
+    else:
+        model.export(source, input_signature=[spec], verbose=False)
+    np.savez(source.parent / "data.npz", x=data)
+    np.save(source.parent / "expected.npy", model(data[:1]))
 
 
-def convert_with_tensorflow(folder: Path, int8: bool) -> tuple[float, float]:
+def convert_with_tensorflow(source: Path, int8: bool) -> tuple[float, float]:
     """Seconds without the imports, and peak megabytes."""
     import resource
 
+    import keras
     import numpy as np
     import tensorflow as tf
 
-    started = time.perf_counter()
-    converter = tf.lite.TFLiteConverter.from_saved_model(str(folder / "model"), ["serving_default"])
+    folder, started = source.parent, time.perf_counter()
+    sys.stdout = sys.stderr
+    if source.suffix == ".keras":
+        converter = tf.lite.TFLiteConverter.from_keras_model(keras.saving.load_model(source))
+    else:
+        converter = tf.lite.TFLiteConverter.from_saved_model(str(source), ["serving_default"])
     if int8:
         data = np.load(folder / "data.npz")["x"]
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
@@ -103,28 +122,29 @@ def latencies(folder: Path, names: list[str]) -> list[float]:
     x, expected = np.load(folder / "data.npz")["x"][:1], np.load(folder / "expected.npy")
     interpreters = [Interpreter(str(folder / name), num_threads=1) for name in names]
     runners = [each.get_signature_runner("serving_default") for each in interpreters]
-    error = np.abs(runners[0](x=x)["output_0"] - expected).max() / np.abs(expected).max()
+    feeds = [dict.fromkeys(runner.get_input_details(), x) for runner in runners]
+    error = np.abs(runners[0](**feeds[0])["output_0"] - expected).max() / np.abs(expected).max()
     if not error < 2e-3:
         raise ValueError(f"the float model is off by {error:.2g}")
     best = [float("inf")] * len(names)
     for _ in range(20):
         for index, runner in enumerate(runners):
             started = time.perf_counter()
-            runner(x=x)
+            runner(**feeds[index])
             best[index] = min(best[index], time.perf_counter() - started)
     return best
 
 
-def measure(name: str, folder: Path, int8: bool) -> list[float]:
+def measure(name: str, source: Path, int8: bool) -> list[float]:
     """Our seconds and megabytes, then ratios in which more is better for litesmith."""
-    isolated(export, name, folder)
-    command = [BINARY, "convert", folder / "model", "--quiet", "-o"]
+    isolated(export, name, source)
+    folder, command = source.parent, [BINARY, "convert", source, "--quiet", "-o"]
     seconds, megabytes = run(*command, ours := folder / "float.tflite")
-    floor, _ = run("cp", "-r", folder / "model", folder / "copy")
+    floor, _ = run("cp", "-r", source, folder / "copy")
     if int8:
         flags = "--quantize", "int8", "--calibration", folder / "data.npz"
         seconds, megabytes = run(*command, ours := folder / "int8.tflite", *flags)
-    their_seconds, their_megabytes = isolated(convert_with_tensorflow, folder, int8)
+    their_seconds, their_megabytes = isolated(convert_with_tensorflow, source, int8)
     in_float, our, their = isolated(latencies, folder, ["float.tflite", ours.name, "theirs.tflite"])
     if int8:
         floor = in_float * SAMPLES / len(os.sched_getaffinity(0))
@@ -136,6 +156,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=MODELS)
     parser.add_argument("--int8", action="store_true")
+    parser.add_argument("--keras", action="store_true")
     arguments = parser.parse_args()
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     floor = "XNNPACK's speed" if arguments.int8 else "`cp`'s speed"
@@ -147,7 +168,8 @@ def main() -> None:
     for name in [*arguments.models, "Geometric mean"]:
         if len(rows) < len(arguments.models):
             with tempfile.TemporaryDirectory() as folder:
-                rows.append(row := measure(name, Path(folder), arguments.int8))
+                source = Path(folder, "model.keras" if arguments.keras else "model")
+                rows.append(row := measure(name, source, arguments.int8))
         else:
             row = [statistics.geometric_mean(column) for column in zip(*rows, strict=True)]
         cells = "{:.3f} | {:.0f} | {:.0f}x | {:.0f}x | {:.2f}x | {:.0%}".format(*row)

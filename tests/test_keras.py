@@ -399,7 +399,9 @@ def test_nested_shared_and_frozen_models(k):
 @both
 def test_dictionaries_are_ordered_by_key(k):
     inputs = {name: k.Input((3,), name=name) for name in ["b", "a"]}
-    inner = k.Model(inputs, {"z": k.layers.Dense(1)(inputs["a"]), "y": k.layers.ReLU()(inputs["b"])})
+    inner = k.Model(
+        inputs, {"z": k.layers.Dense(1)(inputs["a"]), "y": k.layers.ReLU()(inputs["b"])}
+    )
     inputs = {name: k.Input((3,), name=name) for name in ["b", "a"]}
     model, feed = k.Model(inputs, inner(inputs)), {"a": normal(2, 3), "b": normal(2, 3, seed=1)}
     wanted = model(feed)
@@ -535,7 +537,10 @@ def test_graph_nodes_of_tensorflow_2_0():
 
 
 def test_selection():
-    model, x = build(keras, keras.layers.LSTM(2), normal(1, 3, 2), open_axes=(0, 1)), normal(1, 3, 2)
+    model, x = (
+        build(keras, keras.layers.LSTM(2), normal(1, 3, 2), open_axes=(0, 1)),
+        normal(1, 3, 2),
+    )
     converted = check_model(model, x, files=FILES[:1], flags=["--input-shape", "x0=1,3,2"])
     assert "WHILE" not in converted.operators()
     assert "the inputs are: x0" in refusal("--input-shape", "y=1,3,2", model="model.keras")
@@ -615,4 +620,6 @@ def test_weights_in_other_files_are_not_read(way):
             group[name] = h5py.ExternalLink("other.h5", "kernel")
         else:
             group.create_dataset(name, data=values, external=[("other.raw", 0, values.nbytes)])
-    assert ("is missing" if way == "link" else "not stored in the file") in refusal(model="model.h5")
+    assert ("is missing" if way == "link" else "not stored in the file") in refusal(
+        model="model.h5"
+    )

@@ -194,6 +194,25 @@ CASES = {
     ),
     "crops": (lambda x, b: tf.image.crop_and_resize(x, b, [0, 1, 1], (3, 4)), IMAGE, BOXES[:3] / 2),
     "suppression": (lambda b, s: tf.image.non_max_suppression(b, s, 9, 0.3, 0.0), BOXES, SCORES),
+    "class_suppression": (
+        lambda b, s: [
+            tf.image.combined_non_max_suppression(b, s, 3, 7, 0.3, 0.2),
+            tf.image.combined_non_max_suppression(b[:, :, :1], s, 2, 9, 0.1, clip_boxes=False),
+            tf.image.combined_non_max_suppression(b, s, 2, 9, 0.5, 1.0, pad_per_class=True),
+        ],
+        np.stack([BOXES, BOXES[::-1]]).reshape(2, 4, 3, 4) / 2,
+        normal(2, 4, 3),
+    ),
+    "colours": (
+        each(
+            tf.image.rgb_to_hsv,
+            tf.image.hsv_to_rgb,
+            lambda x: tf.image.adjust_hue(x, -0.3),
+            lambda x: [tf.image.adjust_saturation(x, 1.5), tf.image.adjust_contrast(x, 2.0)],
+        ),
+        np.round(abs(np.tanh(IMAGE[..., :3])), 1),
+    ),
+    "histogram": (lambda x: tf.histogram_fixed_width(x, [-1.0, 2.0], 7), X),
     "spectra": (lambda x: each(tf.abs, m.real, m.imag)(tf.signal.stft(x, 16, 8)), normal(2, 64)),
     "inverse_spectra": (lambda x: tf.signal.irfft(tf.signal.rfft(x) * (1 + 2j)), normal(3, 12)),
     "complex": (lambda x, y: m.angle(tf.signal.fft(tf.exp(tf.complex(x, y)))), X, Y),

@@ -38,12 +38,18 @@ def switch(n):
     return tf.switch_case(n - 1, [lambda: X + 1, lambda: X @ W, lambda: -X])
 
 
+def map_of_found(n):
+    return tf.map_fn(tf.nn.softmax, tf.boolean_mask(X, tf.range(4) < n))
+
+
 def asserted(n):
     with tf.control_dependencies([tf.debugging.assert_non_negative(n, message="no")]):
         return n + 1
 
 
-@pytest.mark.parametrize("program", [collatz, growing_list, growing_tensor, switch, asserted])
+@pytest.mark.parametrize(
+    "program", [collatz, growing_list, growing_tensor, switch, map_of_found, asserted]
+)
 def test_each_path_through_a_program(program):
     signature, converted = save(program, np.int32(0)), convert()
     for n in map(np.int32, (0, 1, 2, 7)):

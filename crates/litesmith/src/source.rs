@@ -19,7 +19,7 @@ fn main_file(model: &Path) -> Result<PathBuf> {
     if let Some(file) = names.map(|name| model.join(name)).into_iter().find(|file| file.exists()) {
         return Ok(file);
     }
-    
+
     let below = model.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     let mut error = Diagnostic::unreadable(model, format!("the folder has no {SAVED_MODEL_FILE}"));
     if let Some(nested) = below.filter(|folder| folder.join(SAVED_MODEL_FILE).exists()).max() {
@@ -51,7 +51,10 @@ pub fn read(model: &Path, selection: &Selection) -> Result<Module> {
 
 fn read_keras(model: &Path, file: &Storage, selection: &Selection) -> Result<Module> {
     ensure!(selection.tags.is_empty(), "a Keras model has no tags to choose from");
-ensure!(selection.inputs.is_empty() && selection.outputs.is_empty(), "a Keras file cannot be cut: save a `keras.Model` of the part that you want");
+    ensure!(
+        selection.inputs.is_empty() && selection.outputs.is_empty(),
+        "a Keras file cannot be cut: save a `keras.Model` of the part that you want"
+    );
     if let Some(other) = selection.signatures.iter().find(|name| *name != keras::SIGNATURE) {
         return Err(Diagnostic::new(format!("there is no signature `{other}`"))
             .note(format!("a Keras model has only `{}`", keras::SIGNATURE)));
@@ -61,9 +64,13 @@ ensure!(selection.inputs.is_empty() && selection.outputs.is_empty(), "a Keras fi
 
 fn read_ir(path: &Path, file: &[u8], selection: &Selection) -> Result<Module> {
     let Selection { tags, signatures, inputs, outputs, input_shapes, .. } = selection;
-    let selects = [tags, signatures, inputs, outputs].iter().any(|names| !names.is_empty()) || !input_shapes.0.is_empty();
-    ensure!(!selects, "IR text is read as it stands: edit it to change its signatures, ends or shapes");
-let text = std::str::from_utf8(file).map_err(|cause| Diagnostic::unreadable(path, cause))?;
+    let selects = [tags, signatures, inputs, outputs].iter().any(|names| !names.is_empty())
+        || !input_shapes.0.is_empty();
+    ensure!(
+        !selects,
+        "IR text is read as it stands: edit it to change its signatures, ends or shapes"
+    );
+    let text = std::str::from_utf8(file).map_err(|cause| Diagnostic::unreadable(path, cause))?;
     text::parse(text, &path.display().to_string())
 }
 

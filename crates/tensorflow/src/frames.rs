@@ -245,6 +245,9 @@ impl Guards<'_> {
     }
 }
 
+/// Each `Merge` node of a conditional, with its inputs where the predicate holds and where not.
+type Merges = Vec<(usize, [Port; 2])>;
+
 fn restructure_conditionals(body: &mut Body, loop_switches: &FxHashSet<usize>) -> Result<()> {
     let mut guards = Guards { body, loop_switches, of_nodes: vec![None; body.nodes.len()] };
     // The merges of one `tf.cond` have one predicate and one name scope.
@@ -266,36 +269,31 @@ fn restructure_conditionals(body: &mut Body, loop_switches: &FxHashSet<usize>) -
                 .push((node, sides));
         }
     }
-    let describe =
-        |((name, _), (switch, merges)): ((String, Port), (usize, Vec<(usize, [Port; 2])>))| {
-            let entrances = guards.entrances(
-                &merges.iter().flat_map(|(_, sides)| *sides).collect::<Vec<_>>(),
-                switch,
-            );
-            let part = |branch: usize| Part {
-                arguments: entrances
-                    .iter()
-                    .map(|&entrance| vec![Port::Output(entrance, 1 - branch)])
-                    .collect(),
-                results: merges.iter().map(|(_, sides)| sides[branch]).collect(),
-                ..Part::default()
-            };
-            let inputs = entrances.iter().map(|&entrance| body.edges[entrance].data[0]);
-            let control = entrances
+    let describe = |((name, _), (switch, merges)): ((String, Port), (usize, Merges))| {
+        let entrances = guards
+            .entrances(&merges.iter().flat_map(|(_, sides)| *sides).collect::<Vec<_>>(), switch);
+        let part = |branch: usize| Part {
+            arguments: entrances
                 .iter()
-                .flat_map(|&entrance| body.edges[entrance].control.clone())
-                .collect();
-            let edges = Edges {
-                data: [body.edges[switch].data[1]].into_iter().chain(inputs).collect(),
-                control,
-            };
-            (
-                name,
-                edges,
-                [part(0), part(1)],
-                merges.iter().map(|(merge, _)| *merge).zip(0..).collect::<Vec<_>>(),
-            )
+                .map(|&entrance| vec![Port::Output(entrance, 1 - branch)])
+                .collect(),
+            results: merges.iter().map(|(_, sides)| sides[branch]).collect(),
+            ..Part::default()
         };
+        let inputs = entrances.iter().map(|&entrance| body.edges[entrance].data[0]);
+        let control =
+            entrances.iter().flat_map(|&entrance| body.edges[entrance].control.clone()).collect();
+        let edges = Edges {
+            data: [body.edges[switch].data[1]].into_iter().chain(inputs).collect(),
+            control,
+        };
+        (
+            name,
+            edges,
+            [part(0), part(1)],
+            merges.iter().map(|(merge, _)| *merge).zip(0..).collect::<Vec<_>>(),
+        )
+    };
     for (name, edges, parts, exits) in conditionals.into_iter().map(describe).collect::<Vec<_>>() {
         body.add_structure("If", &name, edges, parts, &exits);
     }

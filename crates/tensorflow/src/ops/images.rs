@@ -1,4 +1,4 @@
-//! Resizing, patches, morphology and boxes.
+//! Resizing, patches and morphology.
 
 use litesmith_ir::compose::{Convolution, Filter, Resampling};
 
@@ -10,10 +10,8 @@ pub const OPS: Table = &[
     ("ResizeNearestNeighbor", |n| resize(n, ResizeKind::Nearest)),
     ("ResizeBicubic ResizeArea ScaleAndTranslate", resample),
     ("ExtractImagePatches ExtractVolumePatches", patches),
-    ("CropAndResize", crop_and_resize),
     ("Dilation2D", dilate),
     ("MaxPoolWithArgmax", max_pool_with_argmax),
-    ("NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5", suppress),
 ];
 
 fn resize(n: &mut Node, kind: ResizeKind) -> Result<Items> {
@@ -127,73 +125,4 @@ fn max_pool_with_argmax(n: &mut Node) -> Result<Items> {
             (n.build(wins.select(value, largest))?, n.build(wins.select(number, place))?);
     }
     many([largest, n.build(place.cast(to))?])
-}
-
-fn suppress(n: &mut Node) -> Result<Items> {
-    let [boxes, scores, limit, threshold] = n.operands()?;
-    let mut optional = |index, default| {
-        if n.inputs.len() > index { n.operand(index) } else { Ok(n.scalar(DType::F32, default)) }
-    };
-    let (least_score, softness) = (optional(4, f64::NEG_INFINITY)?, optional(5, 0.0)?);
-    // TensorFlow drops a box only above the threshold, and never when suppression is soft.
-    let just_above = threshold * f64::from(1.0 + f32::EPSILON) + f64::from(f32::MIN_POSITIVE);
-    let most_overlap = n.build(softness.above(0.0).select(2.0, just_above))?;
-    let kept =
-        n.op_with_results(Suppress { boxes, scores, limit, most_overlap, least_score, softness })?;
-    let [mut indices, mut scores, count] = [kept[0], kept[1], kept[2]];
-    if !n.flag("pad_to_max_output_size")? {
-        let zero = n.scalar(DType::I32, 0.0);
-        [indices, scores] =
-            [n.extract_axis(indices, 0, zero, count)?, n.extract_axis(scores, 0, zero, count)?];
-    }
-    if n.op_name().ends_with('5') { many([indices, scores, count]) } else { many([indices, count]) }
-}
-
-/// Samples a grid in each box, whose corners are fractions of the image's sides.
-fn crop_and_resize(n: &mut Node) -> Result<Items> {
-    let ([images, boxes, owners], sizes) = (n.operands()?, n.numbers_at(3, "the crop size")?);
-    ensure!(n.rank(images) == 4 && sizes.len() == 2, "it needs images and two sizes");
-    let (images, nearest) = (n.build(images.cast(DType::F32))?, n.text("method")? == "nearest");
-    let (pixels, owners) = (n.merge_axes(images, &[3, 1])?, n.reshape(owners, &[-1, 1, 1])?);
-    // Each tap is the index of a pixel and its weight, for every box, row and column.
-    let (mut taps, mut inside) =
-        (vec![(owners, n.scalar(DType::F32, 1.0))], n.scalar(DType::Bool, 1.0));
-    for (axis, &count) in sizes.iter().enumerate() {
-        let side = n.size_of(images, axis + 1)?;
-        let last = n.build((side - 1.0).cast(DType::F32))?;
-        let mut corner = |column: usize| {
-            n.index_axis(boxes, 1, column as i64).and_then(|corner| n.reshape(corner, &[-1, 1, 1]))
-        };
-        let (start, end, steps) =
-            (corner(axis)?, corner(axis + 2)?, n.scalar(DType::I32, count as f64));
-        let steps =
-            n.count_up_to(steps).and_then(|steps| n.reshape(steps, [&[-1, 1][..], &[-1]][axis]))?;
-        let at = n.build(match count {
-            1 => (start + end) * 0.5 * last,
-            _ => {
-                start * last + steps.cast(DType::F32) * ((end - start) * last / (count - 1) as f64)
-            }
-        })?;
-        inside = n.build(inside.and(at.not_below(0.0)).and(at.not_above(last)))?;
-        let at = n.build(at.at_least(0.0).at_most(last))?;
-        let low = n.build(if nearest { (at + 0.5).floor() } else { at.floor() })?;
-        let neighbours = match nearest {
-            true => vec![(low.into(), Formula::from(1.0))],
-            false => vec![(low.into(), 1.0 - (at - low)), ((low + 1.0).at_most(last), at - low)],
-        };
-        let pairs = taps
-            .iter()
-            .flat_map(|tap| neighbours.iter().map(move |neighbour| (*tap, neighbour.clone())));
-        let extend = |((index, weight), (place, share)): ((Value, Value), (Formula, Formula))| {
-            Ok((n.build(index * side + place.cast(DType::I32))?, n.build(weight * share)?))
-        };
-        taps = pairs.map(extend).collect::<Result<_>>()?;
-    }
-    let mut sum = n.scalar(DType::F32, 0.0);
-    for (index, weight) in taps {
-        let (found, weight) = (n.gather(pixels, index, 0)?, n.append_axes(weight, 1)?);
-        sum = n.build(sum + found * weight)?;
-    }
-    let (inside, outside) = (n.append_axes(inside, 1)?, n.float_or("extrapolation_value", 0.0)?);
-    n.give_formula(inside.select(sum, f64::from(outside)))
 }

@@ -175,9 +175,16 @@ fn write(n: &mut Node, list_input: usize) -> Result<Items> {
     if list.grows || n.flag("resize_if_index_out_of_bounds")? {
         list = at_least_as_long(n, list, index + 1.0)?;
     }
-    let (update, zeros) = (n.expand_dims(element, 0)?, vec![0; n.rank(element)]);
+    let (mut update, zeros) = (n.expand_dims(element, 0)?, vec![0; n.rank(element)]);
     let ((input, uniform), zeros) = (ready_for(n, &list, update)?, n.vector(&zeros));
     let begin = n.join_sizes(&[index, zeros])?;
+    // A list whose length depends on data may be empty. LiteRT checks that the update fits even in
+    // a loop that never runs.
+    if n.shape(input)[0] == Dim::Unknown && !list.grows {
+        let (zero, count) = (n.scalar(DType::I32, 0.0), n.size_of(input, 0)?);
+        update =
+            n.build(count.at_most(1.0)).and_then(|rows| n.extract_axis(update, 0, zero, rows))?;
+    }
     give(List {
         rows: Rows::Stored { tensor: n.op(Overwrite { input, update, begin })?, uniform },
         ..list

@@ -1,5 +1,7 @@
 //! TensorFlow's ops as ours. Each file has a table from op names to translations.
 
+mod boxes;
+mod colours;
 mod complex;
 mod custom;
 mod elementwise;
@@ -40,6 +42,8 @@ static TRANSLATIONS: LazyLock<FxHashMap<&str, Translation>> = LazyLock::new(|| {
         layout::OPS,
         indexing::OPS,
         reductions::OPS,
+        boxes::OPS,
+        colours::OPS,
         complex::OPS,
         flow::OPS,
         images::OPS,

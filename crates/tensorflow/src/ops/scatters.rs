@@ -19,6 +19,7 @@ pub const OPS: Table = &[
     ("DynamicStitch ParallelDynamicStitch", stitch),
     ("DynamicPartition", partition),
     ("InvertPermutation", invert_permutation),
+    ("HistogramFixedWidth", histogram),
     ("Bincount DenseBincount", bincount),
     ("SegmentSum SegmentSumV2 UnsortedSegmentSum SegmentMean", |n| segment(n, SegmentKind::Sum)),
     ("SegmentProd SegmentProdV2 UnsortedSegmentProd", |n| segment(n, SegmentKind::Product)),
@@ -151,4 +152,19 @@ fn segment(n: &mut Node, kind: SegmentKind) -> Result<Items> {
         "SegmentMax" | "SegmentMin" => sizes.equals(0.0).select(0.0, combined),
         _ => combined.into(),
     })
+}
+
+/// Values outside the range count towards its first or last bin.
+fn histogram(n: &mut Node) -> Result<Items> {
+    let ([values, range], count, to) =
+        (n.operands()?, n.sizes_at(2)?, n.dtype_or("dtype", DType::I32)?);
+    ensure!(n.dtype(values) == DType::F32, "its values must be floats");
+    let (low, high, bins) =
+        (n.index_axis(range, 0, 0)?, n.index_axis(range, 0, 1)?, n.build(count.cast(DType::F32))?);
+    let ids = n.build(
+        ((values - low) * bins / (high - low)).at_least(0.0).at_most(bins - 1.0).cast(DType::I32),
+    )?;
+    let input = n.filled_like(ids, 1.0)?;
+    let counts = n.op(Segment { kind: SegmentKind::Sum, input, ids, count })?;
+    n.give_formula(counts.cast(to))
 }
