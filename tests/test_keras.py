@@ -269,6 +269,28 @@ def test_recurrent_layers(k, open_axes):
 
 
 @both
+def test_rarer_forms_of_recurrence(k):
+    def network(x, state):
+        n, sequences = k.layers, {"return_sequences": True}
+        masked = n.Masking(2.0)(x)
+        outputs = [
+            n.Bidirectional(n.LSTM(2, **sequences), None)(x, initial_state=[state] * 4),
+            n.Bidirectional(n.GRU(2, **sequences), "mul")(masked),
+            n.RNN(n.GRUCell(2), zero_output_for_mask=True, **sequences)(masked),
+            n.LSTM(2, unroll=True)(masked),
+            n.LSTMCell(2)(x[:, 0], [state, state]),
+            n.ConvLSTM1D(2, 2)(n.Reshape((4, 3, 1))(x)),
+        ]
+        if k is tf_keras:
+            outputs += [n.Bidirectional(n.GRU(2, time_major=True, **sequences), "sum")(x)]
+        return outputs
+
+    x = normal(2, 4, 3)
+    x[0, 2:] = x[1, 0] = 2
+    check(k, network, x, normal(2, 2), open_axes=())
+
+
+@both
 def test_convolutional_recurrence(k):
     n = k.layers
     layers = [
@@ -399,7 +421,9 @@ def test_nested_shared_and_frozen_models(k):
 @both
 def test_dictionaries_are_ordered_by_key(k):
     inputs = {name: k.Input((3,), name=name) for name in ["b", "a"]}
-    inner = k.Model(inputs, {"z": k.layers.Dense(1)(inputs["a"]), "y": k.layers.ReLU()(inputs["b"])})
+    inner = k.Model(
+        inputs, {"z": k.layers.Dense(1)(inputs["a"]), "y": k.layers.ReLU()(inputs["b"])}
+    )
     inputs = {name: k.Input((3,), name=name) for name in ["b", "a"]}
     model, feed = k.Model(inputs, inner(inputs)), {"a": normal(2, 3), "b": normal(2, 3, seed=1)}
     wanted = model(feed)
@@ -417,7 +441,14 @@ def test_functions_of_keras3():
         return [
             [function(x) for function in unary],
             [function(x, axis=1, keepdims=True) for function in [*reductions, ops.logsumexp]],
-            [2 * x - 1, 1 / (x**2 + 1), -x + np.arange(4.0), x * whole, whole // 2, whole / 2],
+            [
+                2 * x - 1,
+                1 / (x**2 + 1),
+                -x + np.arange(4, dtype="f4"),
+                x * whole,
+                whole // 2,
+                whole / 2,
+            ],
             [whole % 3, ops.sum(whole > 1), ops.cast(x * 3, "int32"), ops.cumsum(x, 2)],
             [x[:, 1], x[..., None, ::-2], x[:, 1:, -1], ops.take(x, [2, -1], axis=2)],
             [ops.where((x > 0) & (whole != 2), x, 0.5), ops.clip(x, -0.5, float("inf"))],
@@ -445,7 +476,7 @@ def test_functions_of_keras2():
             [2 * x - 1, 1 / (x**2 + 1), -x + tf.range(4.0), whole // 2, whole % 3],
             [x * tf.cast(whole, tf.float32), tf.cumsum(x, 2, reverse=True)],
             [x[:, 1], x[:, None, ::-2], x[:, 1:, -1], tf.gather(x, [2, 0], axis=2)],
-            [tf.where((x > 0) & (whole != 2), x, 0.5), tf.clip_by_value(x, -0.5, 1.0)],
+            [tf.where((x > 0) & tf.not_equal(whole, 2), x, 0.5), tf.clip_by_value(x, -0.5, 1.0)],
             [tf.reshape(x, (tf.shape(x)[0], -1)), tf.transpose(x, (0, 2, 1)), tf.expand_dims(x, 2)],
             [tf.concat([x, x], 1), tf.stack([x, x], -1), tf.split(x, [1, -1, 1], 2)],
             [tf.tile(x, (1, 2, 1)), tf.reverse(x, [1]), tf.unstack(x, axis=1)],
@@ -535,7 +566,10 @@ def test_graph_nodes_of_tensorflow_2_0():
 
 
 def test_selection():
-    model, x = build(keras, keras.layers.LSTM(2), normal(1, 3, 2), open_axes=(0, 1)), normal(1, 3, 2)
+    model, x = (
+        build(keras, keras.layers.LSTM(2), normal(1, 3, 2), open_axes=(0, 1)),
+        normal(1, 3, 2),
+    )
     converted = check_model(model, x, files=FILES[:1], flags=["--input-shape", "x0=1,3,2"])
     assert "WHILE" not in converted.operators()
     assert "the inputs are: x0" in refusal("--input-shape", "y=1,3,2", model="model.keras")
@@ -615,4 +649,6 @@ def test_weights_in_other_files_are_not_read(way):
             group[name] = h5py.ExternalLink("other.h5", "kernel")
         else:
             group.create_dataset(name, data=values, external=[("other.raw", 0, values.nbytes)])
-    assert ("is missing" if way == "link" else "not stored in the file") in refusal(model="model.h5")
+    assert ("is missing" if way == "link" else "not stored in the file") in refusal(
+        model="model.h5"
+    )

@@ -34,7 +34,7 @@ pub enum Argument {
     Integer(i64),
     Float(f64),
     Text(String),
-    Array(Constant),
+    Array(Rc<Constant>),
     List(Vec<Argument>),
     /// Keras orders a dictionary by its keys.
     Map(BTreeMap<String, Argument>),
@@ -113,8 +113,10 @@ impl Argument {
                 let values = Self::parse(&config["value"], false)?;
                 match config["dtype"].as_str().unwrap_or_default() {
                     text if text.starts_with("str") => Ok(values),
-                    "float16" | "bfloat16" => values.to_constant(DType::F32).map(Self::Array),
-                    name => values.to_constant(dtype(name)?).map(Self::Array),
+                    "float16" | "bfloat16" => {
+                        values.to_constant(DType::F32).map(Rc::new).map(Self::Array)
+                    }
+                    name => values.to_constant(dtype(name)?).map(Rc::new).map(Self::Array),
                 }
             }
             (_, Some(class)) => bail!("an argument of the class {class} is not supported"),

@@ -77,6 +77,10 @@ pub fn supported_functions() -> Vec<&'static str> {
     sorted_names(&FUNCTIONS)
 }
 
+pub fn has_function(name: &str) -> bool {
+    FUNCTIONS.contains_key(name)
+}
+
 /// The function that a layer stands for, if it is not a layer in its own right.
 pub fn function_of<'a>(layer: &Layer<'a>) -> Option<&'a str> {
     let text = |json: &'a Json| json.as_str().unwrap_or_default();

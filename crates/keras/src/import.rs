@@ -9,7 +9,7 @@ use crate::argument::{self, Argument};
 use crate::call::Call;
 use crate::files::Weights;
 use crate::json::{self, Json};
-use crate::layer::{Generation, Layer};
+use crate::layer::{Generation, Layer, Role};
 use crate::topology::{Arguments, Topology};
 use crate::{SIGNATURE, catalog, functions};
 
@@ -24,8 +24,9 @@ pub struct Importer<'a> {
     calls: usize,
     /// The state of stateful layers, and its latest values.
     variables: Vec<(Variable, Value)>,
-    /// The id and the first variable of each stateful layer, by its name.
-    stateful: BTreeMap<String, (usize, usize)>,
+    /// The id and the first variable of each stateful layer, by its name and by whether it
+    /// walks backwards: both halves of a `Bidirectional` may have one name.
+    stateful: BTreeMap<(String, bool), (usize, usize)>,
 }
 
 pub fn import(
@@ -171,13 +172,9 @@ impl Importer<'_> {
 
     /// The latest values of a stateful layer's state, which starts as zeros of these types.
     pub fn state(&mut self, layer: &Layer, types: &[Type]) -> Result<Vec<&mut Value>> {
-        let key = format!(
-            "{} {:?}",
-            layer.name,
-            layer.role == crate::layer::Role::Attribute("backward_layer")
-        );
+        let key = (layer.name.to_owned(), layer.role == Role::Attribute("backward_layer"));
         let (owner, first) = *self.stateful.entry(key).or_insert((layer.id, self.variables.len()));
-        ensure!(owner == layer.id, "a stateful layer may not be shared between nested models");
+        ensure!(owner == layer.id, "nested models may not share a stateful layer, or its name");
         if first == self.variables.len() {
             for (index, ty) in types.iter().enumerate() {
                 let shape = ty.extents().ok_or_else(|| {

@@ -145,12 +145,13 @@ impl Tree {
         self.count += 1;
         layer.is_function = match record["module"].as_str() {
             Some(module) => module.split('.').any(|part| part == "ops") && !layer.is_custom(),
-            // An `.h5` file names no modules, but only layers can be trained.
+            // An `.h5` file names no modules, but a layer with the name of a function says whether
+            // it is trainable.
             None => {
                 self.generation != Generation::Keras2
                     && record.get("inbound_nodes").is_some()
                     && config.get("trainable").is_none()
-                    && !(layer.is_model() || layer.is_custom() || class == "InputLayer")
+                    && crate::catalog::has_function(class)
             }
         };
         if !layer.is_custom() {

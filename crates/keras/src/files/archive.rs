@@ -106,11 +106,16 @@ impl<'a> Binder<'a> {
     /// `prefix` is empty or ends in a slash.
     fn visit(&mut self, layer: &'a Layer<'a>, prefix: &str) -> Result<()> {
         self.own_weights(layer, prefix).map_err(|error| error.at(&layer.path))?;
-        let mut totals = BTreeMap::new();
+        // For each class, the number that its last layer with weights would have if none were shared.
+        let (mut lasts, mut counts) = (BTreeMap::new(), BTreeMap::new());
         for child in layer.children.iter().filter(|child| !child.is_function) {
-            *totals.entry(child.class).or_insert(0) += 1;
+            let count = counts.entry(child.class).or_insert(0_usize);
+            if has_weights(child) {
+                lasts.insert(child.class, *count);
+            }
+            *count += 1;
         }
-        let mut counts = BTreeMap::new();
+        counts.clear();
         for child in layer.children.iter().filter(|child| !child.is_function) {
             let count = counts.entry(child.class).or_insert(0);
             let path_at = |count: usize| match (child.role, count) {
@@ -123,16 +128,17 @@ impl<'a> Binder<'a> {
             // A shared layer is stored only where it is first met. Keras 3 leaves a gap in the
             // numbers for it, while Keras 2 closes the gap, so that the last number is missing.
             let closes_gaps = self.saved.generation == Generation::Keras2;
-            let telling = if closes_gaps { totals[child.class] - 1 } else { *count };
+            let telling =
+                lasts.get(child.class).filter(|_| closes_gaps).map_or(*count, |&last| last);
             if !self.saved.arrays.has_any_in(&path_at(telling)) && self.share(child)? {
-                totals.entry(child.class).and_modify(|total| *total -= usize::from(closes_gaps));
+                lasts.entry(child.class).and_modify(|last| *last = last.saturating_sub(1));
                 *count += usize::from(!closes_gaps);
                 continue;
             }
             self.visit(child, &(path_at(*count) + "/"))?;
             *count += 1;
         }
-        if layer.descendants().iter().any(|each| !self.weights[each.id].is_empty()) {
+        if has_weights(layer) {
             self.visited.push(layer);
         }
         Ok(())
@@ -177,6 +183,10 @@ impl<'a> Binder<'a> {
         }
         Ok(())
     }
+}
+
+fn has_weights(layer: &Layer) -> bool {
+    !slots(layer).is_empty() || layer.children.iter().any(has_weights)
 }
 
 /// `Conv2DTranspose` gives `conv2d_transpose`, and `PReLU` gives `p_re_lu`.

@@ -18,7 +18,8 @@ pub fn common_type(c: &Call, operands: &[Argument]) -> DType {
     let leaves = || operands.iter().flat_map(Argument::leaves);
     let fixed = leaves().filter_map(|leaf| match leaf {
         Argument::Flow(flow) => Some(c.dtype(flow.value)),
-        Argument::Array(array) if array.dtype() == DType::F64 && c.is_keras2() => Some(DType::F32),
+        // NumPy makes doubles unasked, and LiteRT cannot compute with them.
+        Argument::Array(array) if array.dtype() == DType::F64 => Some(DType::F32),
         Argument::Array(array) => Some(array.dtype()),
         _ => None,
     });
