@@ -12,7 +12,7 @@ import pytest
 import tensorflow as tf
 import tf_keras
 from keras import ops
-from support import assert_same, convert, integers, normal, refusal
+from support import assert_same, convert, integers, normal, refusal, sqnr_db
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 both = pytest.mark.parametrize("k", [keras, tf_keras], ids=["keras3", "keras2"])
@@ -288,6 +288,16 @@ def test_rarer_forms_of_recurrence(k):
     x = normal(2, 4, 3)
     x[0, 2:] = x[1, 0] = 2
     check(k, network, x, normal(2, 2), open_axes=())
+
+
+def test_a_loop_with_large_weights_is_unrolled_only_to_be_quantized():
+    x = normal(1, 20, 4)
+    model = build(keras, keras.layers.LSTM(128), x, open_axes=())
+    assert "WHILE" in check_model(model, x, files=FILES[:1]).operators()
+    np.save("samples.npy", normal(8, 20, 4))
+    quantized = convert("--quantize", "int8", "--calibration", "samples.npy", model="model.keras")
+    assert "WHILE" not in quantized.operators()
+    assert sqnr_db(model(x), quantized(x0=x)["output_0"]) > 20
 
 
 @both

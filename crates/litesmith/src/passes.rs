@@ -18,6 +18,7 @@ pub const PASSES: &[(&str, &str)] = &[
     ("recognise", "find activations and normalisations that are spelled out"),
     ("fuse", "move scales, offsets and padding into layers"),
     ("optimize", "inline, recognise, simplify and fuse together"),
+    ("unroll", "optimize, and unroll loops with large weights too, which quantizing needs"),
     ("fit", "decompose what the cpu target lacks, and fuse activations"),
 ];
 
@@ -30,6 +31,7 @@ pub fn pass<'a>(name: &str, target: &'a Target) -> Result<Pass<'a>> {
         "recognise" => optimize::recognise(),
         "fuse" => optimize::fuse(),
         "optimize" => optimize::all(),
+        "unroll" => optimize::all_for_quantizing(),
         "fit" => target.fitting(),
         _ => bail!("there is no pass called `{name}`"),
     });

@@ -56,8 +56,9 @@ pub fn convert(
             ops_before: module.op_count(),
             ..Summary::default()
         };
-        for pass in ["optimize", "fit"] {
-            stage(listener, pass, None, || run_pass(&mut module, pass, &mut |_| ()))?;
+        let optimize = if options.calibration.is_some() { "unroll" } else { "optimize" };
+        for (name, pass) in [("optimize", optimize), ("fit", "fit")] {
+            stage(listener, name, None, || run_pass(&mut module, pass, &mut |_| ()))?;
         }
         if let Some(path) = &options.calibration {
             // What the target cannot run should not cost a calibration to find out.

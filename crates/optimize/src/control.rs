@@ -8,6 +8,15 @@ use crate::prelude::*;
 /// iteration, while straight code is one call of its delegate, and can be quantized.
 const MOST_UNROLLED_OPS: usize = 8192;
 
+/// The delegate packs weights anew for each op that uses them. Once an unrolled loop's copies
+/// outgrow the cache, it runs several times slower than the loop did.
+const MOST_UNROLLED_WEIGHT_BYTES: usize = 4 << 20;
+
+/// Unrolls loops whatever their weights, since only straight code can be quantized.
+pub fn unrolling() -> Vec<Rule<'static>> {
+    rules![unroll_heavy_loop].into_iter().map(Rule::also_quantized).collect()
+}
+
 pub fn rules() -> Vec<Rule<'static>> {
     rules![inline_call, take_decided_branch, trim_branches, trim_loop, unroll_loop]
         .into_iter()
@@ -144,11 +153,31 @@ fn trim_loop(r: &mut Rewriter, op: &While) -> Match<Values> {
 
 /// A loop with a small, known number of iterations on fixed shapes becomes straight code.
 fn unroll_loop(r: &mut Rewriter, op: &While) -> Match<Values> {
+    unroll(r, op, MOST_UNROLLED_WEIGHT_BYTES / weight_bytes(r, op).max(1))
+}
+
+fn unroll_heavy_loop(r: &mut Rewriter, op: &While) -> Match<Values> {
+    unroll(r, op, usize::MAX)
+}
+
+/// The size of the constants that a loop's body multiplies by.
+fn weight_bytes(r: &Rewriter, op: &While) -> usize {
+    let body = &op.body;
+    let layers = body.schedule().into_iter().map(|node| body.op_of(node));
+    let layers = layers.filter(|op| op.weights().is_some() || matches!(op, Op::MatMul(_)));
+    let constant = |filter: Value| {
+        let passed_in = body.inputs().binary_search(&filter).ok();
+        body.constant(filter).or_else(|| r.constant(op.initial[passed_in?]))
+    };
+    layers.filter_map(|layer| constant(layer.operands()[1])).map(Constant::byte_len).sum()
+}
+
+fn unroll(r: &mut Rewriter, op: &While, most_trips: usize) -> Match<Values> {
     let fixed = op.body.inputs().iter().all(|&input| op.body.type_of(input).extents().is_some());
     guard(fixed, "a shape is open")?;
     let mut ops = 1;
     op.body.walk(&mut |_, _| ops += 1);
-    let trips = count_trips(r, op, MOST_UNROLLED_OPS / ops)?;
+    let trips = count_trips(r, op, most_trips.max(1).min(MOST_UNROLLED_OPS / ops))?;
     Ok((0..trips)
         .try_fold(Values::from(&op.initial[..]), |carried, _| r.inline(&op.body, &carried))?)
 }

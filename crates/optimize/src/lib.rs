@@ -59,6 +59,11 @@ pub fn all() -> Vec<Rule<'static>> {
     [inline, recognise, simplify, fuse].into_iter().flat_map(|rules| rules()).collect()
 }
 
+/// Every rule, for a model that will be quantized.
+pub fn all_for_quantizing() -> Vec<Rule<'static>> {
+    all().into_iter().chain(control::unrolling()).collect()
+}
+
 /// What every file of rules imports.
 mod prelude {
     pub use litesmith_ir::ops::*;
