@@ -12,7 +12,7 @@ import pytest
 import tensorflow as tf
 import tf_keras
 from keras import ops
-from support import assert_same, convert, integers, normal, refusal
+from support import assert_same, convert, integers, normal, refusal, sqnr_db
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 both = pytest.mark.parametrize("k", [keras, tf_keras], ids=["keras3", "keras2"])
@@ -269,6 +269,38 @@ def test_recurrent_layers(k, open_axes):
 
 
 @both
+def test_rarer_forms_of_recurrence(k):
+    def network(x, state):
+        n, sequences = k.layers, {"return_sequences": True}
+        masked = n.Masking(2.0)(x)
+        outputs = [
+            n.Bidirectional(n.LSTM(2, **sequences), None)(x, initial_state=[state] * 4),
+            n.Bidirectional(n.GRU(2, **sequences), "mul")(masked),
+            n.RNN(n.GRUCell(2), zero_output_for_mask=True, **sequences)(masked),
+            n.LSTM(2, unroll=True)(masked),
+            n.LSTMCell(2)(x[:, 0], [state, state]),
+            n.ConvLSTM1D(2, 2)(n.Reshape((4, 3, 1))(x)),
+        ]
+        if k is tf_keras:
+            outputs += [n.Bidirectional(n.GRU(2, time_major=True, **sequences), "sum")(x)]
+        return outputs
+
+    x = normal(2, 4, 3)
+    x[0, 2:] = x[1, 0] = 2
+    check(k, network, x, normal(2, 2), open_axes=())
+
+
+def test_a_loop_with_large_weights_is_unrolled_only_to_be_quantized():
+    x = normal(1, 20, 4)
+    model = build(keras, keras.layers.LSTM(128), x, open_axes=())
+    assert "WHILE" in check_model(model, x, files=FILES[:1]).operators()
+    np.save("samples.npy", normal(8, 20, 4))
+    quantized = convert("--quantize", "int8", "--calibration", "samples.npy", model="model.keras")
+    assert "WHILE" not in quantized.operators()
+    assert sqnr_db(model(x), quantized(x0=x)["output_0"]) > 20
+
+
+@both
 def test_convolutional_recurrence(k):
     n = k.layers
     layers = [
@@ -419,7 +451,14 @@ def test_functions_of_keras3():
         return [
             [function(x) for function in unary],
             [function(x, axis=1, keepdims=True) for function in [*reductions, ops.logsumexp]],
-            [2 * x - 1, 1 / (x**2 + 1), -x + np.arange(4.0), x * whole, whole // 2, whole / 2],
+            [
+                2 * x - 1,
+                1 / (x**2 + 1),
+                -x + np.arange(4, dtype="f4"),
+                x * whole,
+                whole // 2,
+                whole / 2,
+            ],
             [whole % 3, ops.sum(whole > 1), ops.cast(x * 3, "int32"), ops.cumsum(x, 2)],
             [x[:, 1], x[..., None, ::-2], x[:, 1:, -1], ops.take(x, [2, -1], axis=2)],
             [ops.where((x > 0) & (whole != 2), x, 0.5), ops.clip(x, -0.5, float("inf"))],
@@ -447,7 +486,7 @@ def test_functions_of_keras2():
             [2 * x - 1, 1 / (x**2 + 1), -x + tf.range(4.0), whole // 2, whole % 3],
             [x * tf.cast(whole, tf.float32), tf.cumsum(x, 2, reverse=True)],
             [x[:, 1], x[:, None, ::-2], x[:, 1:, -1], tf.gather(x, [2, 0], axis=2)],
-            [tf.where((x > 0) & (whole != 2), x, 0.5), tf.clip_by_value(x, -0.5, 1.0)],
+            [tf.where((x > 0) & tf.not_equal(whole, 2), x, 0.5), tf.clip_by_value(x, -0.5, 1.0)],
             [tf.reshape(x, (tf.shape(x)[0], -1)), tf.transpose(x, (0, 2, 1)), tf.expand_dims(x, 2)],
             [tf.concat([x, x], 1), tf.stack([x, x], -1), tf.split(x, [1, -1, 1], 2)],
             [tf.tile(x, (1, 2, 1)), tf.reverse(x, [1]), tf.unstack(x, axis=1)],
