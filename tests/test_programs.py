@@ -39,7 +39,7 @@ def switch(n):
 
 
 def map_of_found(n):
-    return tf.map_fn(tf.nn.softmax, tf.boolean_mask(X, tf.range(4) < n))
+    return tf.concat([X, tf.map_fn(tf.nn.softmax, tf.boolean_mask(X, tf.range(4) < n))], 0)
 
 
 def asserted(n):
