@@ -65,7 +65,8 @@ def export(name: str, source: Path) -> None:
         model, data = lstm(), np.random.normal(size=(SAMPLES, 50, 40)).astype(np.float32)
     else:
         model = getattr(keras.applications, name)(weights=None, classifier_activation=None)
-        data = np.random.uniform(0, 255, (SAMPLES, *model.input_shape[1:])).astype(np.float32)
+        shape = [size or 224 for size in model.input_shape[1:]]
+        data = np.random.uniform(0, 255, (SAMPLES, *shape)).astype(np.float32)
     for layer in model.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.momentum = 0.0
