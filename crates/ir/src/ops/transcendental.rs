@@ -25,7 +25,13 @@ pub(super) fn decompose(b: &mut Builder, kind: UnaryKind, x: Value) -> Result<Op
             let tail = erfc_of_magnitude(b, x)?;
             x.below(0.0).select(2.0 - tail, tail)
         }
-        UnaryKind::Softplus => x.relu() + (-x.abs()).exp().log1p(),
+        UnaryKind::Softplus => {
+            // Where the sum rounds a small tail away, two bounds on its logarithm close in instead.
+            // Unlike a `select`, they keep the whole formula on the delegate.
+            let tail = b.build((-x.abs()).exp())?;
+            let (sum, least) = (b.build(tail + 1.0)?, tail / (tail * 0.5 + 1.0));
+            x.relu() + sum.log().at_most(tail / sum.sqrt()).at_least(least)
+        }
         UnaryKind::Log1p => {
             // Near zero the sum would round `x` away, so this takes 2 atanh(x / (2 + x)) there.
             let (ratio, series) =
