@@ -40,6 +40,7 @@ pub struct Resources<'a> {
     checkpoint: Option<Checkpoint>,
     contents: FxHashMap<ResourceId, Contents>,
     loaded: FxHashMap<ResourceId, Constant>,
+    tables: FxHashMap<ResourceId, [Constant; 2]>,
     traced: usize,
 }
 
@@ -74,9 +75,9 @@ impl<'a> Resources<'a> {
         library: &Library,
         loading: &Loading,
     ) -> Result<Self> {
-        let (contents, loaded) = Default::default();
+        let (contents, loaded, tables) = Default::default();
         let mut resources =
-            Self { path, file, graph, checkpoint: None, contents, loaded, traced: 0 };
+            Self { path, file, graph, checkpoint: None, contents, loaded, tables, traced: 0 };
         // A frozen graph has no init op, and leaves it to its user to run these.
         let fills_table = |&node: &usize| {
             ["InitializeTable", "LookupTableImport"]
@@ -252,6 +253,14 @@ impl<'a> Resources<'a> {
 
     /// A table's keys and values.
     pub fn table(&mut self, table: ResourceId) -> Result<[Constant; 2]> {
+        if !self.tables.contains_key(&table) {
+            let columns = self.load_table(table)?;
+            self.tables.insert(table, columns);
+        }
+        Ok(self.tables[&table].clone())
+    }
+
+    fn load_table(&mut self, table: ResourceId) -> Result<[Constant; 2]> {
         match self.contents.get(&table).cloned() {
             Some(Contents::Columns(keys, values)) => {
                 Ok([self.load(table, &keys)?, self.load(table, &values)?])

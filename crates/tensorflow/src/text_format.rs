@@ -1,10 +1,8 @@
 //! Turns the text form of TensorFlow's protocol buffers (`.pbtxt`) into the binary form, so that
 //! one reader serves both. Fields that `proto` does not need are dropped.
 
-use litesmith_ir::{Diagnostic, Result, error};
+use litesmith_ir::{Diagnostic, MOST_NESTING, Result, error};
 use prost::encoding::{WireType, encode_key, encode_varint};
-
-const MOST_DEPTH: usize = 100;
 
 /// Each message's fields, as `name:tag:type`. `{T` is an entry of a map from strings to `T`.
 const MESSAGES: &[(&str, &str)] = &[
@@ -135,7 +133,7 @@ impl<'a> Parser<'a> {
         let mut binary = Vec::new();
         while self.peek() != closer {
             let name = self.word();
-            if name.is_empty() || depth > MOST_DEPTH {
+            if name.is_empty() || depth > MOST_NESTING {
                 return Err(self.expected("a field"));
             }
             let (tag, kind) = field(message, name).unwrap_or((1, ""));
