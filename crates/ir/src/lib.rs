@@ -15,6 +15,7 @@ mod graph;
 mod module;
 pub mod ops;
 pub mod rewrite;
+mod selection;
 pub mod text;
 mod types;
 mod verify;
@@ -28,6 +29,7 @@ pub use graph::{Graph, Node, Origin, Value, Values};
 pub use litesmith_tensor::{Constant, DType, Quantization, Storage, Tensor, Text};
 pub use module::{Function, InputShapes, Module, Variable};
 pub use ops::Op;
+pub use selection::{DEFAULT_SIGNATURE, Selection};
 pub use types::{Dims, Type};
 pub use verify::verify;
 

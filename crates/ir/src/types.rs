@@ -118,17 +118,29 @@ impl Type {
             count = count.saturating_mul(size.max(1) as usize);
         }
         ensure!(count <= MOST_ELEMENTS, "{self} is over the limit of {MOST_ELEMENTS} elements");
-        let Some(Quantization { scales, zero_points, axis }) = self.quantization.as_deref() else {
+        let Some(Quantization { scales, zero_points, axis, block, bits }) =
+            self.quantization.as_deref()
+        else {
             return Ok(());
         };
-        let channels = axis.map_or(Some(1), |axis| self.shape.get(axis)?.size());
+        let channels = match (*axis, *block) {
+            (None, None) => Some(1),
+            (Some(axis), None) => self.shape.get(axis).and_then(Dim::size),
+            (None, Some(block)) => {
+                let divides =
+                    self.channels().size().and_then(|row| row.checked_rem(block)) == Some(0);
+                self.element_count().size().filter(|_| divides).map(|count| count / block)
+            }
+            (Some(_), Some(_)) => None,
+        };
         let (low, high) = self.dtype.integer_range();
         ensure!(
             channels == Some(scales.len())
                 && scales.len() == zero_points.len()
                 && scales.iter().all(|scale| scale.is_normal() && *scale > 0.0)
                 && zero_points.iter().all(|&zero| (low..=high).contains(&zero.into()))
-                && Quantization::can_store(self.dtype),
+                && Quantization::can_store(self.dtype)
+                && bits.is_none_or(|bits| self.dtype == DType::I8 && (2..8).contains(&bits)),
             "{self} has invalid quantization parameters"
         );
         Ok(())
@@ -153,11 +165,15 @@ pub(crate) fn bracketed<T: fmt::Display>(items: &[T]) -> String {
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}", self.dtype)?;
-        if let Some(Quantization { scales, zero_points, axis }) = self.quantization.as_deref() {
+        if let Some(Quantization { scales, zero_points, axis, block, bits }) =
+            self.quantization.as_deref()
+        {
             let grids =
                 scales.iter().zip(zero_points).map(|(scale, zero)| format!("{scale:?}:{zero}"));
-            let axis = axis.map(|axis| format!("axis {axis}"));
-            write!(f, "<{}>", axis.into_iter().chain(grids).collect::<Vec<_>>().join(","))?;
+            let named = [("axis", *axis), ("block", *block), ("bits", bits.map(usize::from))];
+            let named =
+                named.into_iter().filter_map(|(name, number)| Some(format!("{name} {}", number?)));
+            write!(f, "<{}>", named.chain(grids).collect::<Vec<_>>().join(","))?;
         }
         f.write_str(&bracketed(&self.shape))
     }

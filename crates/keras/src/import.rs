@@ -11,7 +11,7 @@ use crate::files::Weights;
 use crate::json::{self, Json};
 use crate::layer::{Generation, Layer, Role};
 use crate::topology::{Arguments, Topology};
-use crate::{SIGNATURE, catalog, functions};
+use crate::{catalog, functions};
 
 /// Models that call their nested models several times multiply the work at each level.
 const MOST_CALLS: usize = 1 << 21;
@@ -70,7 +70,7 @@ pub fn import(
     let output_names = (0..outputs.len()).map(|index| format!("output_{index}")).collect();
     let (variables, latest): (Vec<_>, Vec<_>) = variables.into_iter().unzip();
     let function = Function {
-        signatures: vec![SIGNATURE.into()],
+        signatures: vec![litesmith_ir::DEFAULT_SIGNATURE.into()],
         input_names: declared.into_iter().map(|input| input.name).collect(),
         output_names,
         reads: (0..variables.len()).collect(),

@@ -21,9 +21,6 @@ pub use catalog::{supported_functions, supported_layers};
 pub use files::{WEIGHTS_FILE, looks_like_keras};
 use litesmith_ir::{Diagnostic, InputShapes, Module, Result, Storage};
 
-/// The one signature that a Keras model has.
-pub const SIGNATURE: &str = "serving_default";
-
 /// `file` holds the contents of `model` or, if that is a folder, of its [`WEIGHTS_FILE`].
 pub fn read_keras(model: &Path, file: &Storage, shapes: &InputShapes) -> Result<Module> {
     let unreadable = |error: Diagnostic| error.context(format!("cannot read {}", model.display()));

@@ -31,6 +31,7 @@ vectorised! {
     cos = vecmath::Cos::new();
     tanh = vecmath::Tanh {};
     logistic = vecmath::Sigmoid {};
+    silu = vecmath::Silu {};
     elu = vecmath::Elu { alpha: 1.0 };
     gelu = vecmath::Gelu {};
     gelu_tanh = vecmath::ApproxGelu {};
@@ -50,13 +51,41 @@ pub fn l2_normalize(row: &[f32], out: &mut [f32]) {
     out.iter_mut().zip(row).for_each(|(out, x)| *out = x / norm);
 }
 
+/// Divides each row, after subtracting its mean if `centred`, by the root of `epsilon` plus its
+/// mean square.
+pub fn standardize(
+    cpu: Cpu,
+    (centred, epsilon): (bool, f32),
+    row_len: usize,
+    input: &[f32],
+    out: &mut [f32],
+) {
+    let each = |row: &[f32], out: &mut [f32]| {
+        let mean = if centred { vecmath::Sum::new(row).dispatch() / row_len as f32 } else { 0.0 };
+        let energy = vecmath::SumSquareSub::new(row, mean).dispatch() / row_len as f32;
+        let options = vecmath::NormalizeOptions {
+            pre_scale_bias: mean,
+            scale: (energy + epsilon).sqrt().recip(),
+            ..Default::default()
+        };
+        vecmath::Normalize::new(row, writable(out), options).dispatch();
+    };
+    map_rows(cpu, each, row_len, input, out);
+}
+
 /// Applies an elementwise function.
 pub fn map(cpu: Cpu, function: SliceFunction, input: &[f32], out: &mut [f32]) {
     cpu.for_rows(out, 1, 16, |first, out| function(&input[first..][..out.len()], out));
 }
 
 /// Applies a function of a whole row to each row.
-pub fn map_rows(cpu: Cpu, function: SliceFunction, row_len: usize, input: &[f32], out: &mut [f32]) {
+pub fn map_rows(
+    cpu: Cpu,
+    function: impl Fn(&[f32], &mut [f32]) + Sync,
+    row_len: usize,
+    input: &[f32],
+    out: &mut [f32],
+) {
     cpu.for_rows(out, row_len, 16 * row_len, |first, out| {
         let rows = input[first * row_len..].chunks_exact(row_len);
         rows.zip(out.chunks_exact_mut(row_len)).for_each(|(row, out)| function(row, out));

@@ -23,9 +23,9 @@ mod source;
 
 pub use events::{Event, Listener};
 pub use litesmith_ir as ir;
-pub use litesmith_ir::{Diagnostic, Result};
+pub use litesmith_ir::{Diagnostic, Result, Selection};
 pub use litesmith_target::Target;
-pub use litesmith_tensorflow::Selection;
+
 pub use options::{Format, IoType, Options, Quantize, parse_input_shape};
 pub use passes::{PASSES, pass, run_pass};
 pub use pipeline::{InputRange, Summary, convert};

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use litesmith_ir::{Module, Storage, ensure, text};
+use litesmith_ir::{DEFAULT_SIGNATURE, Module, Storage, ensure, text};
 use litesmith_keras as keras;
 use litesmith_tensorflow as tensorflow;
 
@@ -31,6 +31,12 @@ fn main_file(model: &Path) -> Result<PathBuf> {
 pub fn read(model: &Path, selection: &Selection) -> Result<Module> {
     let path = main_file(model)?;
     let file = Storage::map(&path).map_err(|cause| Diagnostic::unreadable(&path, cause))?;
+    if litesmith_tflite::recognises(&file) {
+        return litesmith_tflite::read(&path, &file, selection);
+    }
+    if litesmith_onnx::recognises(&file) {
+        return litesmith_onnx::read(&path, &file, selection);
+    }
     if keras::looks_like_keras(&file) {
         return read_keras(model, &file, selection);
     }
@@ -50,15 +56,11 @@ pub fn read(model: &Path, selection: &Selection) -> Result<Module> {
 }
 
 fn read_keras(model: &Path, file: &Storage, selection: &Selection) -> Result<Module> {
-    ensure!(selection.tags.is_empty(), "a Keras model has no tags to choose from");
+    selection.check_signatures("a Keras model", &[DEFAULT_SIGNATURE])?;
     ensure!(
         selection.inputs.is_empty() && selection.outputs.is_empty(),
         "a Keras file cannot be cut: save a `keras.Model` of the part that you want"
     );
-    if let Some(other) = selection.signatures.iter().find(|name| *name != keras::SIGNATURE) {
-        return Err(Diagnostic::new(format!("there is no signature `{other}`"))
-            .note(format!("a Keras model has only `{}`", keras::SIGNATURE)));
-    }
     keras::read_keras(model, file, &selection.input_shapes)
 }
 

@@ -7,12 +7,16 @@ use litesmith_kernels::{Cpu, Pool};
 
 use crate::{DType, Tensor};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Quantization {
-    /// Positive and finite: one in all, or one for each index of `axis`.
+    /// Positive and finite: one in all, one for each index of `axis`, or one for each `block`.
     pub scales: Vec<f32>,
     pub zero_points: Vec<i32>,
     pub axis: Option<usize>,
+    /// How many neighbours along the last axis share a scale. There is then no `axis`.
+    pub block: Option<usize>,
+    /// Where `i8` values fit fewer bits, which files pack them into.
+    pub bits: Option<u8>,
 }
 
 /// Evaluates `$body` with `$T` as the Rust type of a storage type.
@@ -33,7 +37,7 @@ macro_rules! with_storage {
 
 impl Quantization {
     pub fn per_tensor(scale: f32, zero_point: i32) -> Self {
-        Self { scales: vec![scale], zero_points: vec![zero_point], axis: None }
+        Self { scales: vec![scale], zero_points: vec![zero_point], ..Self::default() }
     }
 
     /// Zero is stored as zero. One scale stands for the whole tensor.
@@ -42,6 +46,7 @@ impl Quantization {
             zero_points: vec![0; scales.len()],
             axis: (scales.len() != 1).then_some(axis),
             scales,
+            ..Self::default()
         }
     }
 
@@ -54,15 +59,33 @@ impl Quantization {
         self.scales[0]
     }
 
+    pub fn is_per_tensor(&self) -> bool {
+        self.axis.is_none() && self.block.is_none()
+    }
+
+    /// The least and greatest integer of the grid.
+    pub fn stored_range(&self, dtype: DType) -> (i64, i64) {
+        self.bits.map_or(dtype.integer_range(), |bits| (-1 << (bits - 1), (1 << (bits - 1)) - 1))
+    }
+
+    /// How many consecutive elements of a tensor of `shape` share a scale.
+    pub fn run(&self, shape: &[usize]) -> usize {
+        let run = || shape[self.axis.map_or(0, |axis| axis + 1)..].iter().product();
+        self.block.unwrap_or_else(run).max(1)
+    }
+
     fn grids(&self, shape: &[usize]) -> Grids<'_> {
-        let run: usize = shape[self.axis.map_or(0, |axis| axis + 1)..].iter().product();
-        Grids { scales: &self.scales, zero_points: &self.zero_points, run: run.max(1) }
+        Grids { scales: &self.scales, zero_points: &self.zero_points, run: self.run(shape) }
     }
 
     /// Quantizes `reals`, which start at flat index `first` of a tensor of `shape`.
     pub fn quantize_into(&self, reals: &[f32], first: usize, shape: &[usize], out: &mut Tensor) {
         let (cpu, grids) = (Cpu::serial(), self.grids(shape));
         with_storage!(out.dtype(), T => quantize::quantize::<T>(cpu, reals, first, grids, out.values_mut()));
+        if self.bits.is_some() {
+            let (low, high) = self.stored_range(DType::I8);
+            out.values_mut::<i8>().iter_mut().for_each(|x| *x = (*x).clamp(low as i8, high as i8));
+        }
     }
 
     pub fn dequantize(&self, pool: &mut Pool, stored: &Tensor) -> Tensor {
@@ -79,6 +102,6 @@ impl Eq for Quantization {}
 impl Hash for Quantization {
     fn hash<H: Hasher>(&self, state: &mut H) {
         bytemuck::cast_slice::<f32, u8>(&self.scales).hash(state);
-        (&self.zero_points, self.axis).hash(state);
+        (&self.zero_points, self.axis, self.block, self.bits).hash(state);
     }
 }

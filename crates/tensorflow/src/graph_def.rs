@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use litesmith_ir::{Diagnostic, Module, Result, Storage, error};
+use litesmith_ir::{DEFAULT_SIGNATURE, Diagnostic, Module, Result, Storage, error};
 use prost::Message;
 use rustc_hash::FxHashSet;
 
 use crate::body::{Body, Port};
 use crate::definitions::Definitions;
-use crate::interface::{DEFAULT_SIGNATURE, Edge, Interface};
+use crate::interface::{Edge, Interface};
 use crate::library::Library;
 use crate::proto::{Graph, NodeDef, damaged};
 use crate::resources::{Loading, Resources};

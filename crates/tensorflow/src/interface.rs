@@ -7,8 +7,6 @@ use crate::body::{Body, Port};
 use crate::proto::{Shape, damaged};
 use crate::tensors;
 
-pub const DEFAULT_SIGNATURE: &str = "serving_default";
-
 /// An input or an output.
 #[derive(Clone)]
 pub struct Edge {

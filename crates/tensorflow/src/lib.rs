@@ -26,24 +26,8 @@ mod text_format;
 
 use std::path::Path;
 
-use litesmith_ir::{InputShapes, Module, Result, Storage};
+use litesmith_ir::{Module, Result, Selection, Storage};
 pub use ops::supported_ops;
-
-/// Which part of a model to read, and how.
-#[derive(Clone, Debug, Default)]
-pub struct Selection {
-    /// Picks a SavedModel's graph. Empty means `serve`.
-    pub tags: Vec<String>,
-    /// Empty means all.
-    pub signatures: Vec<String>,
-    /// Tensors to start the graph at. Empty means its own inputs.
-    pub inputs: Vec<String>,
-    /// Tensors to end the graph at. Empty means its own outputs.
-    pub outputs: Vec<String>,
-    pub input_shapes: InputShapes,
-    /// Write an op that builtin operators cannot express as a custom op, instead of refusing it.
-    pub allow_custom_ops: bool,
-}
 
 /// Whether the bytes start as a `saved_model.pb` or a frozen graph does, in binary or as text.
 pub fn recognises(bytes: &[u8]) -> bool {

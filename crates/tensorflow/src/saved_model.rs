@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use litesmith_ir::{Diagnostic, Module, Result, Storage, ensure, error};
+use litesmith_ir::{DEFAULT_SIGNATURE, Diagnostic, Module, Result, Storage, ensure, error};
 use prost::Message;
 
 use crate::aliases::{self, Core};
 use crate::body::Body;
 use crate::definitions::Definitions;
-use crate::interface::{DEFAULT_SIGNATURE, Edge, Interface};
+use crate::interface::{Edge, Interface};
 use crate::library::Library;
 use crate::proto::{self, MetaGraph, SavedModel, Signature, TensorInfo, damaged};
 use crate::resources::{Loading, Resources};

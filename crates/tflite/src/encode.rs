@@ -207,7 +207,7 @@ impl Encoder<'_> {
 
     fn quantization(
         &mut self,
-        Quantization { scales, zero_points, axis }: &Quantization,
+        Quantization { scales, zero_points, axis, .. }: &Quantization,
     ) -> Offset {
         let zero_points: Vec<i64> = zero_points.iter().map(|&zero| zero.into()).collect();
         let (scales, zero_points) = (self.numbers(scales), self.numbers(&zero_points));

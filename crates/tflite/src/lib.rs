@@ -14,3 +14,16 @@ mod subgraph;
 mod versions;
 
 pub use stream::File;
+
+use std::path::Path;
+
+use litesmith_ir::{Diagnostic, Module, Result, Selection, Storage};
+
+pub fn recognises(bytes: &[u8]) -> bool {
+    bytes.get(4..8) == Some(b"TFL3")
+}
+
+/// `file` holds the contents of `path`.
+pub fn read(path: &Path, _file: &Storage, _selection: &Selection) -> Result<Module> {
+    Err(Diagnostic::unreadable(path, "this version does not read .tflite"))
+}

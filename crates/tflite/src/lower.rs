@@ -197,7 +197,9 @@ pub(crate) fn lower(graph: &Graph, op: &Op, regions: &[usize]) -> Result<Lowered
         Op::Dequantize(_) => (Builtin::Dequantize, fields![]),
         Op::If(_) => (Builtin::If, fields![regions[0], regions[1]]),
         Op::While(_) => (Builtin::While, fields![regions[0], regions[1]]),
-        Op::Call(_) | Op::IndexOf(_) => return plain(None, inputs),
+        Op::Call(_) | Op::IndexOf(_) | Op::Standardize(_) | Op::FakeQuantize(_) => {
+            return plain(None, inputs);
+        }
     };
     Ok(Lowered { builtin, inputs, options })
 }

@@ -10,6 +10,7 @@ mod control;
 mod convolution;
 mod declare;
 mod elementwise;
+mod faking;
 mod indexing;
 mod matrix;
 mod meaning;
@@ -22,6 +23,7 @@ mod searching;
 mod shaping;
 mod slicing;
 mod spatial;
+mod standardizing;
 mod transcendental;
 mod unary;
 
@@ -59,7 +61,7 @@ keywords! {
         Sqrt "sqrt", Rsqrt "rsqrt", Square "square", Exp "exp", Log "log", Sin "sin", Cos "cos",
         Tanh "tanh", Logistic "logistic", Erf "erf", Erfc "erfc", Softplus "softplus",
         Relu "relu", Relu6 "relu6", ReluN1To1 "relu_n1_to_1", Elu "elu", HardSwish "hard_swish",
-        Gelu "gelu", GeluTanh "gelu_tanh", Not "not",
+        Gelu "gelu", GeluTanh "gelu_tanh", Silu "silu", Not "not",
         Tan "tan", Asin "asin", Acos "acos", Atan "atan", Sinh "sinh", Cosh "cosh", Asinh "asinh",
         Acosh "acosh", Atanh "atanh", Expm1 "expm1", Log1p "log1p", Lgamma "lgamma",
     }
@@ -91,6 +93,11 @@ keywords! {
         Softmax "softmax", LogSoftmax "log_softmax",
         /// Divides by the Euclidean norm, or by `1e-6` if that is larger.
         L2 "l2_normalize",
+    }
+    StandardizeKind {
+        /// Subtracts the mean first.
+        Layer "layer_norm",
+        Rms "rms_norm",
     }
     PoolKind {
         Max "max_pool",
@@ -174,6 +181,8 @@ ops! {
     ArgReduce <ArgKind> (input) { axis: usize, to: DType };
     /// Acts along the last axis.
     Normalize <NormalizeKind> (input) {};
+    /// Divides the last axis by the root of `epsilon` plus its mean square.
+    Standardize <StandardizeKind> (input) { epsilon: Real };
     /// `Reduce` with `keep_dims`, over axes that are not known until the model runs.
     ReduceOver "reduce_over" (input, axes) { reduction: ReduceKind };
     Cumsum "cumsum" (input) { axis: usize, exclusive: bool = false, reverse: bool = false };
@@ -234,6 +243,9 @@ ops! {
     /// From floats, or from another grid.
     Quantize "quantize" (input) { to: Grid };
     Dequantize "dequantize" (input) {};
+    /// Rounds floats to a grid, ties upwards, and leaves them floats. A `narrow` grid lacks its
+    /// lowest level.
+    FakeQuantize "fake_quantize" (input) { to: Grid, narrow: bool = false };
 
     Call "call" (arguments: Vec<Value>) { body: Region };
     If "if" (condition, arguments: Vec<Value>) { on_true: Region, on_false: Region };

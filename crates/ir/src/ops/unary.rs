@@ -42,6 +42,7 @@ impl UnaryKind {
             Self::Cos => libm::cos(x),
             Self::Tanh => libm::tanh(x),
             Self::Logistic => 1.0 / (1.0 + libm::exp(-x)),
+            Self::Silu => x * Self::Logistic.of(x),
             Self::Erf => libm::erf(x),
             Self::Erfc => libm::erfc(x),
             Self::Softplus => x.max(0.0) + libm::log1p(libm::exp(-x.abs())),
@@ -98,6 +99,7 @@ impl UnaryKind {
             Self::Cos => whole(math::cos),
             Self::Tanh => whole(math::tanh),
             Self::Logistic => whole(math::logistic),
+            Self::Silu => whole(math::silu),
             Self::Elu => whole(math::elu),
             Self::Gelu => whole(math::gelu),
             Self::GeluTanh => whole(math::gelu_tanh),
@@ -158,6 +160,7 @@ impl Semantics for Unary {
     fn decompose(&self, b: &mut Builder) -> Result<Option<Value>> {
         let (x, integer) = (self.input, b.dtype(self.input).is_integer());
         let formula = match self.kind {
+            UnaryKind::Silu => x * x.logistic(),
             UnaryKind::Square => x * x,
             UnaryKind::Abs => x.at_least(-x),
             UnaryKind::Neg => 0.0 - x,

@@ -155,15 +155,18 @@ impl<'a> Scanner<'a> {
     }
 
     fn quantization(&mut self) -> Result<Quantization> {
-        let axis = if self.eat("axis") { Some(self.number()?) } else { None };
-        if axis.is_some() {
-            self.expect(",")?;
-        }
+        let (axis, block, bits) = (self.named("axis")?, self.named("block")?, self.named("bits")?);
         let grid = |s: &mut Self| {
             Ok((s.number::<f32>()?, s.expect(":").and_then(|()| s.number::<i32>())?))
         };
         let (scales, zero_points) = self.list(">", grid)?.into_iter().unzip();
-        Ok(Quantization { scales, zero_points, axis })
+        Ok(Quantization { scales, zero_points, axis, block, bits })
+    }
+
+    /// The number in `name 3,`, if that is next.
+    fn named<T: std::str::FromStr>(&mut self, name: &str) -> Result<Option<T>> {
+        let number = self.eat(name).then(|| self.number()).transpose()?;
+        number.map(|number| self.expect(",").map(|()| number)).transpose()
     }
 
     fn dim(&mut self) -> Result<Dim> {

@@ -1,0 +1,34 @@
+//! What a user may ask of any reader.
+
+use crate::{InputShapes, Result, ensure, error};
+
+/// The name of the one signature of a format that has no names for them.
+pub const DEFAULT_SIGNATURE: &str = "serving_default";
+
+/// Which part of a model to read, and how.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    /// Picks a SavedModel's graph. Empty means `serve`.
+    pub tags: Vec<String>,
+    /// Empty means all.
+    pub signatures: Vec<String>,
+    /// Tensors to start the graph at. Empty means its own inputs.
+    pub inputs: Vec<String>,
+    /// Tensors to end the graph at. Empty means its own outputs.
+    pub outputs: Vec<String>,
+    pub input_shapes: InputShapes,
+    /// Write an op that builtin operators cannot express as a custom op, instead of refusing it.
+    pub allow_custom_ops: bool,
+}
+
+impl Selection {
+    /// Refuses tags, and signatures that are not among `known`. `format` is as in "a Keras model".
+    pub fn check_signatures(&self, format: &str, known: &[&str]) -> Result<()> {
+        ensure!(self.tags.is_empty(), "{format} has no tags to choose from");
+        match self.signatures.iter().find(|name| !known.contains(&name.as_str())) {
+            Some(other) => Err(error!("there is no signature `{other}`")
+                .note(format!("the signatures are: {}", known.join(", ")))),
+            None => Ok(()),
+        }
+    }
+}
