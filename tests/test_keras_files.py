@@ -73,7 +73,9 @@ def test_selection():
     assert "WHILE" not in converted.operators()
     assert "the inputs are: x0" in refusal("--input-shape", "y=1,3,2", model="model.keras")
     assert "no tags" in refusal("--tags", "serve", model="model.keras")
-    assert "only `serving_default`" in refusal("--signature", "serve", model="model.keras")
+    assert "the signatures are: serving_default" in refusal(
+        "--signature", "serve", model="model.keras"
+    )
 
 
 @both

@@ -118,7 +118,8 @@ def test_no_op_version_differs_from_tensorflows(quantized):
         x = tf.nn.relu(tf.nn.conv2d(x, normal(3, 3, 4, 8), 1, "SAME"))
         x = tf.nn.depthwise_conv2d(x, normal(3, 3, 8, 1), [1] * 4, "SAME") + x
         x = tf.image.resize(tf.nn.max_pool2d(x, 2, 2, "SAME"), [5, 5])
-        x = tf.transpose(tf.concat([x, tf.sigmoid(x)], 1), [0, 2, 1, 3])[:, ::2]
+        x = tf.transpose(tf.concat([x, tf.sigmoid(x)], 1), [0, 2, 1, 3])
+        x = tf.nn.max_pool2d(x, 2, 1, "SAME")[:, ::2]
         return tf.nn.softmax(tf.reduce_mean(x, [1, 2]) @ normal(8, 3) + normal(3))
 
     save(network, normal(1, 6, 6, 4))

@@ -5,7 +5,10 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 use litesmith::ir::{Dim, InputShapes};
-use litesmith::{Format, IoType, Options, PASSES, Quantize, Selection};
+use litesmith::{
+    CompareOptions, Format, ImageFit, Images, IoType, Options, PASSES, Quantize, RunOptions,
+    Selection,
+};
 
 /// Compiles machine-learning models for LiteRT.
 #[derive(Parser)]
@@ -19,18 +22,24 @@ pub struct Arguments {
 pub enum Command {
     /// Optimize a model, quantize it if asked, and write it as .tflite
     Convert(Convert),
+    /// Show a model's signatures, ops, weights and arithmetic
+    Inspect(Inspect),
+    /// Run a model on the arrays in a file
+    Run(Run),
+    /// Run two models on the same inputs, and show how their outputs differ
+    Compare(Compare),
     /// Print a model's IR after some passes
     Opt(Opt),
 }
 
 #[derive(Args)]
 pub struct Source {
-    /// A SavedModel, a frozen graph, a .keras or .h5 file, or IR text
+    /// A SavedModel, a frozen graph, a .keras, .h5, .onnx or .tflite file, or IR text
     pub model: PathBuf,
     /// Set an input's open sizes: fixed, open (?) or bounded, as in x=1,?,<=512,3. Repeatable
     #[arg(long, value_name = "NAME=SIZES", value_parser = litesmith::parse_input_shape)]
     input_shape: Vec<(String, Vec<Dim>)>,
-    /// Convert only this signature. Repeatable [default: all]
+    /// Take only this signature. Repeatable [default: all]
     #[arg(long, value_name = "NAME")]
     signature: Vec<String>,
     /// The tags of a SavedModel's graph [default: serve]
@@ -60,9 +69,17 @@ pub struct Convert {
     /// int8 needs --calibration
     #[arg(long, value_name = "MODE", default_value = "none", value_parser = choice(Quantize::CHOICES))]
     quantize: Quantize,
-    /// Typical inputs, a sample per row: an .npz keyed by input name, or an .npy
+    /// Typical inputs, a sample per row: an .npz keyed by input name, an .npy, or a folder of these or of images
     #[arg(long, value_name = "PATH")]
     calibration: Option<PathBuf>,
+    #[command(flatten)]
+    images: ImageArguments,
+    /// Make channels-first image inputs and outputs channels-last
+    #[arg(long)]
+    channels_last: bool,
+    /// Read the written file back, and check that it computes what the source does
+    #[arg(long)]
+    verify: bool,
     /// How much work goes into accuracy; fast is one pass over the data
     #[arg(long, default_value = "fast", value_parser = ["fast"])]
     effort: String,
@@ -72,15 +89,99 @@ pub struct Convert {
     /// What the model will run on
     #[arg(long, default_value = "cpu", value_parser = ["cpu"])]
     target: String,
-    /// The output is the same for any number [default: one per core]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
-    threads: Option<u16>,
+    #[command(flatten)]
+    threads: Threads,
     /// Print only warnings and errors
     #[arg(short, long)]
     pub quiet: bool,
     /// Write the time of each stage, for Perfetto or chrome://tracing
     #[arg(long, value_name = "FILE.json")]
     pub trace: Option<PathBuf>,
+}
+
+#[derive(Args)]
+struct Threads {
+    /// Results are the same for any number [default: one per core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+}
+
+#[derive(Args)]
+struct ImageArguments {
+    /// How an image gets the input's size
+    #[arg(long, value_name = "HOW", default_value = "stretch", value_parser = choice(ImageFit::CHOICES))]
+    image_resize: ImageFit,
+    /// Subtracted from pixels, which run from 0 to 255: one number, or one per channel
+    #[arg(long, value_name = "R,G,B", value_delimiter = ',', allow_hyphen_values = true, value_parser = litesmith::parse_number)]
+    image_mean: Vec<f32>,
+    /// Multiplies pixels after that, as in 1/255: one number, or one per channel
+    #[arg(long, value_name = "R,G,B", value_delimiter = ',', allow_hyphen_values = true, value_parser = litesmith::parse_number)]
+    image_scale: Vec<f32>,
+    /// Put blue first, as OpenCV does; mean and scale are then in that order too
+    #[arg(long)]
+    image_bgr: bool,
+}
+
+#[derive(Args)]
+pub struct Inspect {
+    #[command(flatten)]
+    pub source: Source,
+    /// What the model will run on
+    #[arg(long, default_value = "cpu", value_parser = ["cpu"])]
+    pub target: String,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub source: Source,
+    /// An .npz keyed by input name, or an .npy. If it has more rows than the model takes, each is a call
+    #[arg(short, long, value_name = "X.npz")]
+    pub input: PathBuf,
+    /// The .npz to write, keyed by output name
+    #[arg(short, long, value_name = "Y.npz")]
+    pub output: PathBuf,
+    /// Write quantized outputs as the real numbers that they stand for
+    #[arg(long)]
+    dequantize: bool,
+    /// Time this many more calls
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    repeat: u32,
+    #[command(flatten)]
+    threads: Threads,
+    /// Print only errors
+    #[arg(short, long)]
+    pub quiet: bool,
+}
+
+#[derive(Args)]
+pub struct Compare {
+    #[command(flatten)]
+    pub source: Source,
+    /// The model to compare with MODEL, which gives the expected values
+    pub other: PathBuf,
+    /// Inputs, as for --calibration [default: seeded random numbers]
+    #[arg(long, value_name = "PATH")]
+    data: Option<PathBuf>,
+    #[command(flatten)]
+    images: ImageArguments,
+    /// Use at most this many samples
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    samples: Option<u32>,
+    /// Compare the layers too, and name the first at which the models part
+    #[arg(long)]
+    pub layers: bool,
+    /// Exit with 1 if an output is under this SQNR, which is also where layers part [default for layers: 60, or 15 if quantized]
+    #[arg(long, value_name = "DB", allow_hyphen_values = true, value_parser = litesmith::parse_number)]
+    pub min_sqnr: Option<f32>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    threads: Threads,
 }
 
 #[derive(Args)]
@@ -101,9 +202,6 @@ pub struct Opt {
 
 /// Parts of the planned interface. Asking for one is refused, which is not the same as a typo.
 pub const NOT_BUILT: &[&str] = &[
-    "inspect",
-    "run",
-    "compare",
     "stablehlo",
     "saved-model",
     "float16",
@@ -119,12 +217,10 @@ pub const NOT_BUILT: &[&str] = &[
     "ethos-u",
     "--input-range",
     "--integer-only",
-    "--channels-last",
     "--runtime-version",
     "--recipe",
     "--min-sqnr",
     "--define",
-    "--verify",
     "--report",
 ];
 
@@ -158,7 +254,52 @@ impl Convert {
             quantize: self.quantize,
             calibration: self.calibration.clone(),
             io_type: self.io_type,
-            threads: self.threads.map(usize::from),
+            images: self.images.images(),
+            channels_last: self.channels_last,
+            verify: self.verify,
+            threads: self.threads.count(),
+        }
+    }
+}
+
+impl Threads {
+    fn count(&self) -> Option<usize> {
+        self.threads.map(usize::from)
+    }
+}
+
+impl ImageArguments {
+    fn images(&self) -> Images {
+        Images {
+            fit: self.image_resize,
+            mean: self.image_mean.clone(),
+            scale: self.image_scale.clone(),
+            bgr: self.image_bgr,
+        }
+    }
+}
+
+impl Run {
+    pub fn options(&self) -> RunOptions {
+        RunOptions {
+            selection: self.source.selection(),
+            dequantize: self.dequantize,
+            repeat: self.repeat as usize,
+            threads: self.threads.count(),
+        }
+    }
+}
+
+impl Compare {
+    pub fn options(&self) -> CompareOptions {
+        CompareOptions {
+            selection: self.source.selection(),
+            data: self.data.clone(),
+            images: self.images.images(),
+            samples: self.samples.map(|count| count as usize),
+            layers: self.layers,
+            min_sqnr: self.min_sqnr.map(f64::from),
+            threads: self.threads.count(),
         }
     }
 }

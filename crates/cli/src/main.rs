@@ -1,13 +1,14 @@
 //! The `litesmith` command. It exits with 0 when done, 1 when it refuses, and 2 on wrong usage.
 
 mod arguments;
+mod describe;
 mod progress;
 mod summary;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use arguments::{Arguments, Command, Convert, NOT_BUILT, Opt};
+use arguments::{Arguments, Command, Compare, Convert, Inspect, NOT_BUILT, Opt, Run};
 use clap::Parser;
 use clap::error::ContextKind;
 use litesmith::Result;
@@ -17,7 +18,7 @@ use progress::Progress;
 
 fn main() -> ExitCode {
     // A panic has printed its own message by the time that it is caught.
-    let outcome = std::panic::catch_unwind(run)
+    let outcome = std::panic::catch_unwind(dispatch)
         .unwrap_or_else(|_| Err(error!("this is a bug in litesmith; please report it")));
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -33,7 +34,7 @@ fn tell(line: impl std::fmt::Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
-fn run() -> Result<()> {
+fn dispatch() -> Result<()> {
     let arguments = Arguments::try_parse().map_err(|wrong| {
         let kinds =
             [ContextKind::InvalidValue, ContextKind::InvalidSubcommand, ContextKind::InvalidArg];
@@ -46,6 +47,9 @@ fn run() -> Result<()> {
     })?;
     match &arguments.command {
         Command::Convert(arguments) => convert(arguments),
+        Command::Inspect(arguments) => inspect(arguments),
+        Command::Run(arguments) => run(arguments),
+        Command::Compare(arguments) => compare(arguments),
         Command::Opt(arguments) => opt(arguments),
     }
 }
@@ -72,6 +76,41 @@ fn convert(arguments: &Convert) -> Result<()> {
     Ok(())
 }
 
+fn inspect(arguments: &Inspect) -> Result<()> {
+    let model = litesmith::inspect(&arguments.source.model, &arguments.source.selection())?;
+    print(match arguments.json {
+        true => format!("{:#}\n", describe::inspection_json(&model, &arguments.target)),
+        false => describe::inspection(&model, &arguments.target) + "\n",
+    })
+}
+
+fn run(arguments: &Run) -> Result<()> {
+    let Run { source, input, output, quiet, .. } = arguments;
+    let run = litesmith::run(&source.model, input, output, &arguments.options())?;
+    if !quiet {
+        tell(summary::describe_run(&run, output));
+    }
+    Ok(())
+}
+
+fn compare(arguments: &Compare) -> Result<()> {
+    let found =
+        litesmith::compare(&arguments.source.model, &arguments.other, &arguments.options())?;
+    print(match arguments.json {
+        true => format!(
+            "{:#}\n",
+            serde_json::Value::from_iter(found.iter().map(describe::comparison_json))
+        ),
+        false => {
+            found.iter().map(|each| describe::comparison(each, arguments.layers) + "\n").collect()
+        }
+    })?;
+    let least = arguments.min_sqnr.map_or(f64::NEG_INFINITY, f64::from);
+    let poor =
+        found.iter().flat_map(|each| &each.outputs).find(|(_, error)| error.sqnr_db() < least);
+    poor.map_or(Ok(()), |(name, _)| Err(error!("output `{name}` is under {least} dB")))
+}
+
 fn opt(arguments: &Opt) -> Result<()> {
     let mut module = litesmith::read(&arguments.source.model, &arguments.source.selection())?;
     let mut explain = |Attempt { rule, origin, stopped_by }: Attempt| match stopped_by {
@@ -84,7 +123,11 @@ fn opt(arguments: &Opt) -> Result<()> {
     }
     litesmith::ir::verify(&module)?;
     let weights = if arguments.weights { text::Weights::Encoded } else { text::Weights::Omitted };
-    match io::stdout().write_all(text::print(&module, weights).as_bytes()) {
+    print(text::print(&module, weights))
+}
+
+fn print(text: String) -> Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
         Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
             Err(error!("cannot print: {cause}"))
         }

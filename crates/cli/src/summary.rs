@@ -5,7 +5,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use indicatif::DecimalBytes;
-use litesmith::{InputRange, Summary};
+use litesmith::ir::Type;
+use litesmith::{InputRange, Run, Summary};
+
+use crate::describe::{counted, shown};
 
 pub fn describe(summary: &Summary, output: &Path, time: Duration) -> String {
     let mut lines = vec![
@@ -24,15 +27,32 @@ pub fn describe(summary: &Summary, output: &Path, time: Duration) -> String {
         let plural = if *samples == 1 { "" } else { "s" };
         lines.push(format!(
             "  input    {}: {min:?} to {max:?} in {samples} sample{plural}",
-            input.escape_debug()
+            shown(input)
         ));
     }
     let mut counts = BTreeMap::new();
     summary.float_ops.iter().for_each(|(op, _)| *counts.entry(op).or_insert(0) += 1);
     if !counts.is_empty() {
-        let counts: Vec<String> =
-            counts.iter().map(|(op, count)| format!("{count} {op}")).collect();
-        lines.push(format!("  float    {}", counts.join(", ")));
+        lines.push(format!("  float    {}", counted(counts)));
     }
+    if !summary.turned.is_empty() {
+        lines.push(format!("  layout   channels-last: {}", shown(&summary.turned.join(", "))));
+    }
+    for (output, error) in summary.verified.iter().flat_map(|each| &each.outputs) {
+        lines.push(format!("  verified {}: {error}", shown(output)));
+    }
+    lines.join("\n")
+}
+
+pub fn describe_run(run: &Run, output: &Path) -> String {
+    let mut lines = vec![format!("wrote {}", output.display())];
+    for (name, tensor) in &run.outputs {
+        lines.push(format!(
+            "  output   {}: {}",
+            shown(name),
+            Type::fixed(tensor.dtype(), tensor.shape())
+        ));
+    }
+    lines.push(format!("  calls    {}, at best {:.3} ms", run.calls, run.time.as_secs_f64() * 1e3));
     lines.join("\n")
 }

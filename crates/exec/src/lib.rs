@@ -1,15 +1,22 @@
-//! Runs graphs: for calibration, and to check that rewrites keep their meaning.
+//! Runs graphs, float or quantized: for users, for calibration, and to check rewrites.
 
+mod deviation;
+mod integer;
+mod layers;
 mod program;
+mod session;
 mod simulate;
+mod step;
 
+pub use deviation::Deviation;
+pub use layers::{Layers, RESCALED};
 use litesmith_ir::{Graph, Machine, Result, Tensor};
 use litesmith_kernels::Cpu;
 pub use program::{Observer, Program};
-pub use simulate::simulate_quantization;
+pub use session::Session;
+pub use step::Step;
 
 /// Runs any graph once, on all threads.
 pub fn run(graph: &Graph, inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
-    let graph = simulate_quantization(graph)?;
-    Program::new(&graph)?.run(inputs, &mut Machine::new(Cpu::threaded()), &mut |_, _| ())
+    Program::new(graph)?.run(inputs, &mut Machine::new(Cpu::threaded()), &mut ())
 }

@@ -14,6 +14,8 @@ use crate::{Result, Tensor, Type, Value, Values, ensure};
 /// Folding may make a constant of this many bytes out of smaller ones. Anything larger stays a
 /// broadcast or a cast, so that files do not grow.
 const LARGEST_EXPANSION: usize = 64 * 1024;
+/// Fewer weights than this are not worth storing in fewer bits.
+pub const SMALLEST_NARROW_WEIGHTS: usize = 1024;
 /// Bounds inlining and unrolling.
 const MOST_NODES: usize = 20_000_000;
 
@@ -223,13 +225,25 @@ impl Builder {
                 [self.literal(Tensor::from_i64s(types[0].dtype, &shape, &numbers))][..].into()
             }));
         };
-        // Quantized constants carry trained parameters, which folding would lose.
+        // Quantized constants carry trained parameters, and those in half floats their small size,
+        // which folding would lose. Vectors are too small to matter, and rules want to see them.
         let quantized =
             operands.iter().map(|&v| self.type_of(v)).chain(types).any(Type::is_quantized);
+        let narrow = match op {
+            Op::Cast(_) => {
+                constants[0].dtype() == DType::F16
+                    && constants[0].shape().len() > 1
+                    && constants[0].len() >= SMALLEST_NARROW_WEIGHTS
+            }
+            _ => matches!(op, Op::FakeQuantize(_)),
+        };
+        if quantized && op.only_moves() {
+            return Ok(self.move_quantized(op, &types[0]).map(|moved| [moved][..].into()));
+        }
         let bytes = |ty: &Type| ty.element_count().size().unwrap_or(0) * ty.dtype.width();
         let allowance = constants.iter().map(|constant| constant.byte_len()).sum::<usize>();
         let expands = types.iter().map(bytes).sum::<usize>() > allowance.max(LARGEST_EXPANSION);
-        if quantized || expands || !op.regions().is_empty() || !op.is_pure() {
+        if quantized || narrow || expands || !op.regions().is_empty() || !op.is_pure() {
             return Ok(None);
         }
         let recipe = types.first().and_then(Type::extents);
@@ -241,6 +255,14 @@ impl Builder {
         let results =
             Machine::new(Cpu::threaded()).evaluate(&self.graph, op, types, &frame, None)?;
         Ok(Some(results.into_iter().map(|tensor| self.literal(tensor)).collect()))
+    }
+
+    /// Folds an op that moves the elements of a constant with one scale.
+    fn move_quantized(&mut self, op: &Op, result: &Type) -> Option<Value> {
+        let grid = self.type_of(op.operands()[0]).quantization.clone();
+        let keeps_grid = grid.as_ref()?.is_per_tensor() && grid == result.quantization;
+        let moved = op.meaning().recipe(&self.graph, &result.extents().filter(|_| keeps_grid)?)?;
+        Some(self.quantized_literal(moved, grid))
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
-use crate::ops::Known;
+use crate::ops::{Cast, Dequantize, Known};
 use crate::{Constant, Dim, Dims, Op, Quantization, Type};
 
 /// Integer tensors of up to this many elements are tracked symbolically, as they may be shapes.
@@ -146,6 +146,32 @@ impl Graph {
         match &self.values[value.index()].source {
             Source::Constant(constant) => Some(constant),
             _ => None,
+        }
+    }
+
+    /// The constant that a value is, or is widened to `f32` from.
+    fn stored(&self, value: Value) -> Option<(&Constant, &Type)> {
+        let stored = match self.producer(value).map(|node| self.op_of(node)) {
+            Some(
+                &Op::Dequantize(Dequantize { input })
+                | &Op::Cast(Cast { input, to: crate::DType::F32 }),
+            ) => input,
+            _ => value,
+        };
+        Some((self.constant(stored)?, self.type_of(stored)))
+    }
+
+    /// Whether a value is a constant, or is widened to `f32` from one.
+    pub fn is_weight(&self, value: Value) -> bool {
+        self.stored(value).is_some()
+    }
+
+    /// The real numbers of a weight as `f32`, however they are stored.
+    pub fn weight(&self, value: Value) -> Option<Constant> {
+        let (stored, ty) = self.stored(value)?;
+        match &ty.quantization {
+            Some(grid) => Some(stored.dequantized(grid)),
+            None => (self.dtype(value) == crate::DType::F32).then(|| stored.widened()),
         }
     }
 

@@ -10,6 +10,7 @@ mod cpu;
 pub mod elementwise;
 pub mod fourier;
 pub mod gemm;
+pub mod integer;
 pub mod math;
 pub mod quantize;
 pub mod reduce;

@@ -22,6 +22,34 @@ pub struct Window {
 }
 
 impl Window {
+    pub fn patch_len(&self) -> usize {
+        self.size[0] * self.size[1] * self.channels
+    }
+
+    /// Whether each patch is just the pixel in its place.
+    pub fn is_pointwise(&self) -> bool {
+        (self.size, self.stride) == ([1, 1], [1, 1])
+    }
+
+    /// Copies what the window covers at one position, counted over all images.
+    pub fn copy_patch<T: Copy>(&self, input: &[T], position: usize, padding: T, patch: &mut [T]) {
+        let ([rows, columns], channels) = (self.output, self.channels);
+        let (ys, top) = self.taps_inside(0, position / columns % rows);
+        let (xs, left) = self.taps_inside(1, position % columns);
+        if [ys.len(), xs.len()] != self.size {
+            patch.fill(padding);
+        }
+        let top = position / (rows * columns) * self.input[0] + top;
+        let run = if self.dilation[1] == 1 { xs.len().max(1) } else { 1 };
+        for (y, tap_y) in (top..).step_by(self.dilation[0]).zip(ys) {
+            for (x, tap_x) in (left..).step_by(self.dilation[1]).zip(xs.clone()).step_by(run) {
+                let pixels = &input[(y * self.input[1] + x) * channels..][..run * channels];
+                patch[(tap_y * self.size[1] + tap_x) * channels..][..pixels.len()]
+                    .copy_from_slice(pixels);
+            }
+        }
+    }
+
     /// The input's sides, with as much padding as the window reaches.
     pub(crate) fn padded_input(&self) -> [usize; 2] {
         [0, 1].map(|axis| {

@@ -13,20 +13,28 @@
 //! # Ok::<(), litesmith::Diagnostic>(())
 //! ```
 
-mod calibration;
-mod events;
+mod compare;
+mod data;
+mod inspect;
 mod options;
 mod output;
 mod passes;
 mod pipeline;
+mod run;
 mod source;
+mod threads;
+mod verify;
 
-pub use events::{Event, Listener};
+pub use compare::{CompareOptions, Comparison, compare};
+pub use data::{ImageFit, Images};
+pub use inspect::{Inspection, Signature, inspect};
+pub use litesmith_exec::Deviation;
 pub use litesmith_ir as ir;
+pub use litesmith_ir::events::{Event, Listener};
 pub use litesmith_ir::{Diagnostic, Result, Selection};
 pub use litesmith_target::Target;
-
-pub use options::{Format, IoType, Options, Quantize, parse_input_shape};
-pub use passes::{PASSES, pass, run_pass};
+pub use options::{Format, IoType, Options, Quantize, parse_input_shape, parse_number};
+pub use passes::{PASSES, apply_pass, pass, run_pass};
 pub use pipeline::{InputRange, Summary, convert};
+pub use run::{Run, RunOptions, run};
 pub use source::read;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use litesmith_ir::{DType, Dim, error};
 
-use crate::{Result, Selection};
+use crate::{Images, Result, Selection};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -12,8 +12,14 @@ pub struct Options {
     /// By default, what the output's extension says.
     pub format: Option<Format>,
     pub quantize: Quantize,
-    /// An `.npz` file keyed by input name, or an `.npy` file, with a sample per row.
+    /// An `.npz` file keyed by input name or an `.npy` file, with a sample per row; or a folder of
+    /// these or of images.
     pub calibration: Option<PathBuf>,
+    pub images: Images,
+    /// Make channels-first image inputs and outputs channels-last.
+    pub channels_last: bool,
+    /// Read the file back and run it beside the source, before it replaces the output.
+    pub verify: bool,
     pub io_type: IoType,
     /// By default, one for each core. The output does not depend on it.
     pub threads: Option<usize>,
@@ -34,8 +40,10 @@ macro_rules! choices {
     )*};
 }
 
+pub(crate) use choices;
+
 choices! {
-    Format {
+ Format {
         Tflite "tflite",
         /// litesmith's own text form, with all weights.
         Ir "ir",
@@ -94,6 +102,15 @@ impl Options {
                 .help("end it in `.tflite` or `.ir`, or pass `--to`")
         })
     }
+}
+
+/// Parses a finite number, which may be a fraction such as `1/255`.
+pub fn parse_number(text: &str) -> Result<f32> {
+    let (top, bottom) = text.split_once('/').unwrap_or((text, "1"));
+    let parts = top.trim().parse::<f64>().ok().zip(bottom.trim().parse::<f64>().ok());
+    let number =
+        parts.map(|(top, bottom)| (top / bottom) as f32).filter(|number| number.is_finite());
+    number.ok_or_else(|| error!("`{text}` is not a finite number"))
 }
 
 /// Parses `NAME=1,?,<=512,3`: sizes that are fixed, open, or open up to a bound.

@@ -29,16 +29,25 @@ impl Output {
 
     /// `fill` writes exactly `len` bytes.
     pub fn write(&self, len: u64, fill: impl FnOnce(&File) -> io::Result<()>) -> Result<()> {
-        let replace = || {
-            let file = self.temporary()?;
-            // With its space reserved, the file is written faster, and renaming it does not wait
-            // for the disk. Where that fails, the writes themselves will say why.
-            #[cfg(target_os = "linux")]
-            let _ = rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), 0, len);
-            fill(file.as_file())?;
-            file.persist(&self.path).map_err(io::Error::from)
-        };
-        replace().map(drop).map_err(|cause| self.failure(cause))
+        self.replace_with(self.draft(len, fill)?)
+    }
+
+    /// A file that is deleted when dropped, unless it replaces the output first.
+    pub fn draft(
+        &self,
+        len: u64,
+        fill: impl FnOnce(&File) -> io::Result<()>,
+    ) -> Result<NamedTempFile> {
+        let file = self.temporary().map_err(|cause| self.failure(cause))?;
+        // With its space reserved, the file is written faster, and renaming it does not wait for
+        // the disk. Where that fails, the writes themselves will say why.
+        #[cfg(target_os = "linux")]
+        let _ = rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), 0, len);
+        fill(file.as_file()).map(|()| file).map_err(|cause| self.failure(cause))
+    }
+
+    pub fn replace_with(&self, draft: NamedTempFile) -> Result<()> {
+        draft.persist(&self.path).map(drop).map_err(|cause| self.failure(cause.error))
     }
 
     /// A file beside the destination, with the permissions that writing it in place would give.

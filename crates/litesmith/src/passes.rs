@@ -1,7 +1,7 @@
 //! The compiler's passes by name.
 
 use litesmith_ir::rewrite::{Attempt, Pass};
-use litesmith_ir::{Module, bail};
+use litesmith_ir::{Graph, Module, bail};
 use litesmith_optimize as optimize;
 use litesmith_target::Target;
 
@@ -14,15 +14,16 @@ pub const PASSES: &[(&str, &str)] = &[
     ("fold", "compute ops on constants now"),
     ("canonicalize", "cse and fold, which all the passes below include"),
     ("inline", "inline calls, decided conditionals and short loops; trim the rest"),
-    ("simplify", "drop what has no effect; sink transposes; use cheaper ops"),
+    ("simplify", "drop what has no effect; remove transposes; use cheaper ops"),
     ("recognise", "find activations and normalisations that are spelled out"),
     ("fuse", "move scales, offsets and padding into layers"),
     ("optimize", "inline, recognise, simplify and fuse together"),
     ("unroll", "optimize, and unroll loops with large weights too, which quantizing needs"),
+    ("execute", "optimize, and fuse activations, for the executor"),
     ("fit", "decompose what the cpu target lacks, and fuse activations"),
 ];
 
-/// The pass with this name.
+/// The rules of the pass with this name.
 pub fn pass<'a>(name: &str, target: &'a Target) -> Result<Pass<'a>> {
     let mut pass = Pass::new(match name {
         "dce" | "cse" | "fold" | "canonicalize" => Vec::new(),
@@ -32,6 +33,7 @@ pub fn pass<'a>(name: &str, target: &'a Target) -> Result<Pass<'a>> {
         "fuse" => optimize::fuse(),
         "optimize" => optimize::all(),
         "unroll" => optimize::all_for_quantizing(),
+        "execute" => optimize::all().into_iter().chain(target.fusing()).collect(),
         "fit" => target.fitting(),
         _ => bail!("there is no pass called `{name}`"),
     });
@@ -40,9 +42,26 @@ pub fn pass<'a>(name: &str, target: &'a Target) -> Result<Pass<'a>> {
     Ok(pass)
 }
 
-/// `report` hears of each rule that fires, or that a guard stops.
+/// Applies `rules`, which are those of the pass `name`. `report` hears of each rule that fires, or
+/// that a guard stops.
+pub fn apply_pass(
+    graph: &mut Graph,
+    name: &str,
+    rules: &Pass,
+    report: &mut dyn FnMut(Attempt),
+) -> Result<()> {
+    rules.run(graph, report)?;
+    if matches!(name, "simplify" | "optimize" | "unroll" | "execute") {
+        optimize::arrange(graph, rules, report)?;
+    }
+    Ok(())
+}
+
 pub fn run_pass(module: &mut Module, name: &str, report: &mut dyn FnMut(Attempt)) -> Result<()> {
     let target = Target::cpu();
-    let pass = pass(name, &target)?;
-    module.functions.iter_mut().try_for_each(|function| pass.run(&mut function.graph, report))
+    let rules = pass(name, &target)?;
+    module
+        .functions
+        .iter_mut()
+        .try_for_each(|function| apply_pass(&mut function.graph, name, &rules, report))
 }

@@ -6,11 +6,13 @@ use std::path::Path;
 use litesmith_ir::{Function, Module, Origin, error, text, verify};
 use litesmith_quantize::{Samples, calibrate, quantize};
 use litesmith_target::Target;
+use tempfile::NamedTempFile;
 
-use crate::calibration::{Arrays, BoundSamples};
-use crate::events::stage;
+use crate::data::Dataset;
 use crate::output::Output;
-use crate::{Event, Format, Listener, Options, Result, run_pass, source};
+use crate::threads::on_threads;
+use crate::{Comparison, Event, Format, Listener, Options, Result, run_pass, source};
+use litesmith_ir::events::stage;
 
 #[derive(Debug, Default)]
 pub struct Summary {
@@ -21,6 +23,10 @@ pub struct Summary {
     pub ops_after: usize,
     /// The first LiteRT or TensorFlow Lite release that has every operator of a `.tflite` file.
     pub oldest_runtime: Option<String>,
+    /// The inputs and outputs that were made channels-last.
+    pub turned: Vec<String>,
+    /// How the written file differs from the source, if it was verified.
+    pub verified: Vec<Comparison>,
     pub calibration: Vec<InputRange>,
     /// The ops of a quantized model that still compute in floats.
     pub float_ops: Vec<(&'static str, Origin)>,
@@ -44,11 +50,7 @@ pub fn convert(
 ) -> Result<Summary> {
     options.check()?;
     let (format, output) = (options.format_for(output)?, Output::new(output)?);
-    let threads = rayon::ThreadPoolBuilder::new()
-        .num_threads(options.threads.unwrap_or(0))
-        .stack_size(STACK_BYTES)
-        .build();
-    threads.map_err(|cause| error!("cannot start threads: {cause}"))?.install(|| {
+    on_threads(options.threads, || {
         let target = Target::cpu();
         let mut module = stage(listener, "read", None, || source::read(model, &options.selection))?;
         let mut summary = Summary {
@@ -56,6 +58,17 @@ pub fn convert(
             ops_before: module.op_count(),
             ..Summary::default()
         };
+        if options.channels_last {
+            for function in &mut module.functions {
+                summary.turned.extend(litesmith_optimize::make_channels_last(function)?);
+            }
+            if summary.turned.is_empty() {
+                listener(Event::Warning(error!(
+                    "no input or output is a channels-first image, so `--channels-last` changes nothing"
+                )));
+            }
+        }
+        let source = options.verify.then(|| module.clone());
         let optimize = if options.calibration.is_some() { "unroll" } else { "optimize" };
         for (name, pass) in [("optimize", optimize), ("fit", "fit")] {
             stage(listener, name, None, || run_pass(&mut module, pass, &mut |_| ()))?;
@@ -63,23 +76,26 @@ pub fn convert(
         if let Some(path) = &options.calibration {
             // What the target cannot run should not cost a calibration to find out.
             target.check(&module)?;
-            let arrays = stage(listener, "read samples", None, || Arrays::open(path))?;
+
             for function in &mut module.functions {
-                quantize_function(function, &arrays, &target, options, &mut summary, listener)?;
+                quantize_function(function, path, &target, options, &mut summary, listener)?;
             }
         }
         stage(listener, "check", None, || verify(&module).and_then(|()| target.check(&module)))?;
-        write(&module, format, &output, &mut summary, listener)?;
-        Ok(summary)
+        let draft = write(&module, format, &output, &mut summary, listener)?;
+        if let Some(source) = &source {
+            let quantized = options.calibration.is_some().then_some(&module);
+            summary.verified = stage(listener, "verify", None, || {
+                crate::verify::verify(draft.path(), source, quantized, options)
+            })?;
+        }
+        output.replace_with(draft).map(|()| summary)
     })
 }
 
-/// Enough for the deepest nesting that readers accept, in an unoptimized build too.
-const STACK_BYTES: usize = 32 << 20;
-
 fn quantize_function(
     function: &mut Function,
-    arrays: &Arrays,
+    path: &Path,
     target: &Target,
     options: &Options,
     summary: &mut Summary,
@@ -92,7 +108,8 @@ fn quantize_function(
         )
         .help("pass the state in and out as tensors, or convert without quantizing"));
     }
-    let samples = BoundSamples::new(arrays, function)?;
+    let samples = Dataset::open(path, function, &options.images)
+        .map_err(|error| error.context("cannot calibrate"))?;
     let statistics = stage(listener, "calibrate", Some(samples.count() as u64), || {
         calibrate(&function.graph, &samples, &|| listener(Event::Advanced { steps: 1 }))
     })?;
@@ -125,19 +142,19 @@ fn write(
     output: &Output,
     summary: &mut Summary,
     listener: &Listener,
-) -> Result<()> {
+) -> Result<NamedTempFile> {
     match format {
         Format::Ir => stage(listener, "write", None, || {
             let text = text::print(module, text::Weights::Encoded);
             (summary.bytes_after, summary.ops_after) = (text.len() as u64, module.op_count());
-            output.write(text.len() as u64, |mut file| file.write_all(text.as_bytes()))
+            output.draft(text.len() as u64, |mut file| file.write_all(text.as_bytes()))
         }),
         Format::Tflite => {
             let tflite = stage(listener, "lay out", None, || litesmith_tflite::File::new(module))?;
             (summary.bytes_after, summary.ops_after) = (tflite.byte_len(), tflite.operator_count());
             summary.oldest_runtime = Some(tflite.oldest_runtime().into());
             stage(listener, "write", Some(tflite.byte_len()), || {
-                output.write(tflite.byte_len(), |file| {
+                output.draft(tflite.byte_len(), |file| {
                     tflite.write(file, &|steps| listener(Event::Advanced { steps }))
                 })
             })

@@ -28,23 +28,48 @@ fn main_file(model: &Path) -> Result<PathBuf> {
     Err(error)
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Source {
+    Tflite,
+    Onnx,
+    Keras,
+    TensorFlow,
+    Ir,
+}
+
+impl Source {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Tflite => "tflite",
+            Self::Onnx => "onnx",
+            Self::Keras => "keras",
+            Self::TensorFlow => "tensorflow",
+            Self::Ir => "ir",
+        }
+    }
+}
+
 pub fn read(model: &Path, selection: &Selection) -> Result<Module> {
+    open(model, selection).map(|(_, module)| module)
+}
+
+pub(crate) fn open(model: &Path, selection: &Selection) -> Result<(Source, Module)> {
     let path = main_file(model)?;
     let file = Storage::map(&path).map_err(|cause| Diagnostic::unreadable(&path, cause))?;
     if litesmith_tflite::recognises(&file) {
-        return litesmith_tflite::read(&path, &file, selection);
+        return Ok((Source::Tflite, litesmith_tflite::read(&path, &file, selection)?));
     }
     if litesmith_onnx::recognises(&file) {
-        return litesmith_onnx::read(&path, &file, selection);
+        return Ok((Source::Onnx, litesmith_onnx::read(&path, &file, selection)?));
     }
     if keras::looks_like_keras(&file) {
-        return read_keras(model, &file, selection);
+        return Ok((Source::Keras, read_keras(model, &file, selection)?));
     }
     if tensorflow::recognises(&file) {
-        return tensorflow::read(&path, &file, selection);
+        return Ok((Source::TensorFlow, tensorflow::read(&path, &file, selection)?));
     }
     if text::looks_like_ir(&file) {
-        return read_ir(&path, &file, selection);
+        return Ok((Source::Ir, read_ir(&path, &file, selection)?));
     }
     let cause = if file.is_empty() {
         "the file is empty"
@@ -52,7 +77,7 @@ pub fn read(model: &Path, selection: &Selection) -> Result<Module> {
         "it is not a model in a format that litesmith reads"
     };
     Err(Diagnostic::unreadable(&path, cause)
-        .note("litesmith reads SavedModels, frozen graphs, Keras files and its own IR text"))
+        .note("litesmith reads SavedModels, frozen graphs, Keras, ONNX and .tflite files, and its own IR text"))
 }
 
 fn read_keras(model: &Path, file: &Storage, selection: &Selection) -> Result<Module> {
@@ -65,15 +90,19 @@ fn read_keras(model: &Path, file: &Storage, selection: &Selection) -> Result<Mod
 }
 
 fn read_ir(path: &Path, file: &[u8], selection: &Selection) -> Result<Module> {
-    let Selection { tags, signatures, inputs, outputs, input_shapes, .. } = selection;
-    let selects = [tags, signatures, inputs, outputs].iter().any(|names| !names.is_empty())
-        || !input_shapes.0.is_empty();
-    ensure!(
-        !selects,
-        "IR text is read as it stands: edit it to change its signatures, ends or shapes"
-    );
+    let Selection { signatures, inputs, outputs, input_shapes, .. } = selection;
+    let selects =
+        [inputs, outputs].iter().any(|names| !names.is_empty()) || !input_shapes.0.is_empty();
+    ensure!(!selects, "IR text is read as it stands: edit it to change its ends or shapes");
     let text = std::str::from_utf8(file).map_err(|cause| Diagnostic::unreadable(path, cause))?;
-    text::parse(text, &path.display().to_string())
+    let mut module = text::parse(text, &path.display().to_string())?;
+    let known = module.functions.iter().flat_map(|function| &function.signatures);
+    selection.check_signatures("IR text", &Vec::from_iter(known.map(String::as_str)))?;
+    module.functions.retain_mut(|function| {
+        function.signatures.retain(|name| signatures.is_empty() || signatures.contains(name));
+        !function.signatures.is_empty()
+    });
+    Ok(module)
 }
 
 /// The bytes of the files that make up a model.
@@ -84,7 +113,7 @@ pub(crate) fn size(model: &Path) -> u64 {
         .with_file_name("variables")
         .read_dir()
         .ok()
-        .filter(|_| path.ends_with(SAVED_MODEL_FILE));
+        .filter(|_| path.file_stem() == Path::new(SAVED_MODEL_FILE).file_stem());
     len(&path)
         + variables.into_iter().flatten().flatten().map(|entry| len(&entry.path())).sum::<u64>()
 }

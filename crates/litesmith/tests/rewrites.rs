@@ -90,9 +90,15 @@ fn run_case(input: &str, passes: &[&str]) -> Result<String, Failed> {
     for name in passes {
         let mut pass = litesmith::pass(name, &target)?;
         pass.paranoid = true;
-        pass.run(&mut after.functions[0].graph, &mut |Attempt { rule, stopped_by, .. }| {
-            stopped_by.map_or_else(|| fired.insert(rule), |reason| stopped.insert((rule, reason)));
-        })?;
+        litesmith::apply_pass(
+            &mut after.functions[0].graph,
+            name,
+            &pass,
+            &mut |Attempt { rule, stopped_by, .. }| {
+                stopped_by
+                    .map_or_else(|| fired.insert(rule), |reason| stopped.insert((rule, reason)));
+            },
+        )?;
     }
     verify(&after)?;
     let spared = directive(input, "spares");

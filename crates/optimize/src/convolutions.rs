@@ -112,16 +112,16 @@ fn recognise_dilation(r: &mut Rewriter, outer: &BatchToSpace) -> Rewrite {
 
 /// matmul(x, one constant matrix)  =>  fully_connected(x)
 fn matmul_to_fully_connected(r: &mut Rewriter, op: &MatMul) -> Rewrite {
-    let weights = r.floats(op.rhs)?;
-    let (batch, matrix) = weights.shape().split_at(weights.shape().len() - 2);
-    pattern(!weights.is_empty())?;
+    let shape = r.type_of(op.rhs).extents().filter(|_| r.is_weight(op.rhs)).ok_or(Miss::Absent)?;
+    let (batch, matrix) = shape.split_at(shape.len() - 2);
+    pattern(!shape.contains(&0))?;
     guard(batch.iter().all(|&size| size == 1), "there are several matrices")?;
-    let matrix = weights.reshaped(matrix);
-    let filter = r.literal(if op.transpose_rhs { matrix } else { matrix.transposed(&[1, 0]) });
+    let matrix = r.reshape(op.rhs, &[matrix[0] as i64, matrix[1] as i64])?;
+    let filter = if op.transpose_rhs { matrix } else { r.transpose(matrix, &[1, 0])? };
     let input = if op.transpose_lhs { r.swap_last_axes(op.lhs)? } else { op.lhs };
     let bias = r.zero_bias(filter, 0)?;
     let product = r.op(FullyConnected { input, filter, bias, activation: Activation::None })?;
-    Ok(r.raise_rank(product, weights.shape().len())?)
+    Ok(r.raise_rank(product, shape.len())?)
 }
 
 /// reshape(fully_connected(reshape(x)))  =>  reshape(fully_connected(x)), and often no reshape.

@@ -91,10 +91,19 @@ struct Gate {
     activation: UnaryKind,
 }
 
+/// The gate that clamps to between 0 and 1.
+const HARD_SIGMOID: Gate = Gate {
+    argument: [0.5, 1.0 / 6.0, 0.0, 0.0],
+    offset: 0.0,
+    factor: 1.0,
+    activation: UnaryKind::HardSwish,
+};
+
 fn gate(kind: UnaryKind) -> Option<Gate> {
     let slope = FRAC_2_PI.sqrt();
     let (argument, offset, factor, activation) = match kind {
         UnaryKind::Relu6 => ([3.0, 1.0, 0.0, 0.0], 0.0, 6.0, UnaryKind::HardSwish),
+        UnaryKind::Logistic => ([0.0, 1.0, 0.0, 0.0], 0.0, 1.0, UnaryKind::Silu),
         UnaryKind::Erf => ([0.0, FRAC_1_SQRT_2, 0.0, 0.0], 1.0, 2.0, UnaryKind::Gelu),
         UnaryKind::Erfc => ([0.0, -FRAC_1_SQRT_2, 0.0, 0.0], 0.0, 2.0, UnaryKind::Gelu),
         UnaryKind::Tanh => ([0.0, slope, 0.0, slope * GELU_CUBIC], 1.0, 2.0, UnaryKind::GeluTanh),
@@ -103,8 +112,8 @@ fn gate(kind: UnaryKind) -> Option<Gate> {
     Some(Gate { argument, offset, factor, activation })
 }
 
-/// x * relu6(x + 3)  =>  hard_swish(x) * 6, and likewise for the three forms of GELU. The factor
-/// then merges with the model's own, wherever that stands.
+/// x * relu6(x + 3)  =>  hard_swish(x) * 6, and likewise for SiLU and the three forms of GELU. The
+/// factor then merges with the model's own, wherever that stands.
 fn recognise_gated(r: &mut Rewriter, op: &Binary) -> Rewrite {
     let [lhs, rhs] = op.plain(BinaryKind::Mul)?;
     pattern(r.dtype(lhs) == DType::F32 && r.constant(rhs).is_none())?;
@@ -115,8 +124,17 @@ fn recognise_gated(r: &mut Rewriter, op: &Binary) -> Rewrite {
 
 fn gated(r: &mut Rewriter, signal: Value, gating: Value) -> Rewrite {
     let outer = *affine_forms(r, gating).last().expect("a value is a function of itself");
-    let Unary { kind, input: argument } = r.def(outer.base)?;
-    let gate = gate(kind).ok_or(Miss::Absent)?;
+    let (gate, argument) = match r.with_number(BinaryKind::Minimum, outer.base) {
+        Ok((rectified, 1.0)) => (HARD_SIGMOID, r.unary(UnaryKind::Relu, rectified)?),
+        _ => match r.def(outer.base)? {
+            Unary { kind: UnaryKind::Relu, input }
+                if let Ok((argument, 1.0)) = r.with_number(BinaryKind::Minimum, input) =>
+            {
+                (HARD_SIGMOID, argument)
+            }
+            Unary { kind, input } => (gate(kind).ok_or(Miss::Absent)?, input),
+        },
+    };
     let fits = |form: &Affine| {
         let found = cubic(r, argument, form.base, 7);
         form.offset == 0.0
@@ -143,7 +161,7 @@ fn recognise_logistic(r: &mut Rewriter, op: &Binary) -> Rewrite {
 }
 
 /// The input of a reduction of the last axis that keeps its rank.
-fn along_rows(r: &Rewriter, kind: ReduceKind, value: Value) -> Rewrite {
+pub(crate) fn along_rows(r: &Rewriter, kind: ReduceKind, value: Value) -> Rewrite {
     let op = r.def::<Reduce>(value)?;
     pattern(op.kind == kind && r.dtype(value) == DType::F32)?;
     guard(

@@ -11,11 +11,15 @@ mod control;
 mod convolutions;
 mod formulas;
 mod indexing;
+mod layout;
+mod norms;
 mod quantized;
 mod shapes;
+mod stored;
 mod transposes;
 mod weights;
 
+pub use layout::{arrange, make_channels_last};
 use litesmith_ir::rewrite::Rule;
 
 /// Inlines calls, decided conditionals and short loops, and trims what passes into the rest.
@@ -38,6 +42,7 @@ pub fn simplify() -> Vec<Rule<'static>> {
         broadcasts::rules,
         transposes::rules,
         quantized::rules,
+        stored::rules,
     ]
     .into_iter()
     .flat_map(|rules| rules())
@@ -46,7 +51,10 @@ pub fn simplify() -> Vec<Rule<'static>> {
 
 /// Finds whole ops that a model spells out.
 pub fn recognise() -> Vec<Rule<'static>> {
-    activations::rules().into_iter().chain(formulas::rules()).collect()
+    [activations::rules, formulas::rules, norms::rules]
+        .into_iter()
+        .flat_map(|rules| rules())
+        .collect()
 }
 
 /// Moves work into convolutions and fully connected layers.
@@ -54,14 +62,19 @@ pub fn fuse() -> Vec<Rule<'static>> {
     convolutions::rules().into_iter().chain(weights::rules()).collect()
 }
 
-/// Every rule. Recognition comes first, before the others take a pattern apart.
+/// Recognition comes first, before the others take a pattern apart.
+fn common() -> impl Iterator<Item = Rule<'static>> {
+    [inline, recognise, simplify, fuse].into_iter().flat_map(|rules| rules())
+}
+
+/// Every rule, for a model that stays in floats.
 pub fn all() -> Vec<Rule<'static>> {
-    [inline, recognise, simplify, fuse].into_iter().flat_map(|rules| rules()).collect()
+    common().chain(stored::rounding()).collect()
 }
 
 /// Every rule, for a model that will be quantized.
 pub fn all_for_quantizing() -> Vec<Rule<'static>> {
-    all().into_iter().chain(control::unrolling()).collect()
+    common().chain(control::unrolling()).chain(stored::keeping_grids()).collect()
 }
 
 /// What every file of rules imports.

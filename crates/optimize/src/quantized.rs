@@ -25,7 +25,10 @@ fn sink_dequantize(r: &mut Rewriter, op: &Op) -> Rewrite {
         [Tag::Reshape, Tag::ExpandDims, Tag::Squeeze, Tag::Transpose, Tag::Slice, Tag::Gather];
     pattern(moves.contains(&op.tag()))?;
     let Dequantize { input } = r.sole_def(op.operands()[0])?;
-    let per_tensor = r.type_of(input).quantization.as_ref().is_some_and(|grid| grid.axis.is_none());
+    // A rounding stays beside its inverse, where quantizing looks for it.
+    pattern(r.def::<Quantize>(input).is_err())?;
+    let per_tensor =
+        r.type_of(input).quantization.as_ref().is_some_and(|grid| grid.is_per_tensor());
     guard(per_tensor, "each channel has its own scale")?;
     let input = r.op(op.with_leading_operands(&[input]))?;
     Ok(r.op(Dequantize { input })?)

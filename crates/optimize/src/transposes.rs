@@ -1,18 +1,12 @@
-//! Transposes sink towards the outputs until they meet, cancel, or are absorbed by a product.
-
-use litesmith_ir::compose::inverse;
+//! Transposes that a neighbour can absorb. `layout` moves them to where that is so.
 
 use crate::prelude::*;
+use crate::shapes::before_reshape;
 
 pub fn rules() -> Vec<Rule<'static>> {
-    rules![
-        compose_transposes,
-        sink_below_elementwise,
-        sink_below_pad,
-        sink_below_reduce,
-        sink_below_concat,
-        absorb_into_matmul,
-    ]
+    let mut rules = rules![absorb_into_matmul, absorb_into_columns, absorb_into_rows];
+    rules.extend(rules![compose_transposes].into_iter().map(Rule::also_quantized));
+    rules
 }
 
 /// transpose(transpose(x))  =>  transpose(x)
@@ -20,76 +14,6 @@ fn compose_transposes(r: &mut Rewriter, outer: &Transpose) -> Rewrite {
     let inner = r.def::<Transpose>(outer.input)?;
     let order: Vec<usize> = outer.order.iter().map(|&axis| inner.order[axis]).collect();
     Ok(r.transpose(inner.input, &order)?)
-}
-
-/// The order of the first transposed operand, and all operands as they were before that transpose.
-fn untransposed(r: &mut Rewriter, operands: &[Value]) -> Match<(Vec<usize>, Values)> {
-    let first = operands.iter().find_map(|&operand| r.def::<Transpose>(operand).ok());
-    let order = first.ok_or(Miss::Absent)?.order;
-    let mut originals = Values::new();
-    for &operand in operands {
-        originals.push(match r.def::<Transpose>(operand) {
-            Ok(transpose) if transpose.order == order => {
-                let root = r.root();
-                let only_here = r.users(operand).take_while(|&user| user == root).count()
-                    == r.use_count(operand);
-                guard(only_here, "the transpose has another user")?;
-                transpose.input
-            }
-            _ if r.rank(operand) == 0 => operand,
-            _ => {
-                let movable = r.constant(operand).is_some() && r.rank(operand) <= order.len();
-                guard(movable, "another operand would need a transpose")?;
-                let raised = r.raise_rank(operand, order.len())?;
-                r.transpose(raised, &inverse(&order))?
-            }
-        });
-    }
-    Ok((order, originals))
-}
-
-/// f(transpose(x), c)  =>  transpose(f(x, c'))
-fn sink_below_elementwise(r: &mut Rewriter, op: &Op) -> Rewrite {
-    pattern(op.is_elementwise())?;
-    let (order, originals) = untransposed(r, &op.operands())?;
-    let (result, operands) = (r.result_type(), op.operands());
-    let as_large =
-        |&operand: &Value| r.constant(operand).is_none() && r.shape(operand) == &result.shape[..];
-    guard(operands.iter().any(as_large), "the transpose would have more to move")?;
-    let moved = r.op(op.with_leading_operands(&originals))?;
-    Ok(r.transpose(moved, &order)?)
-}
-
-/// pad(transpose(x))  =>  transpose(pad(x))
-fn sink_below_pad(r: &mut Rewriter, pad: &Pad) -> Rewrite {
-    let amounts = r.constant_integers(pad.amounts)?;
-    let Transpose { input, order } = r.sole_def(pad.input)?;
-    let pairs: Vec<[i64; 2]> =
-        inverse(&order).iter().map(|&axis| amounts.as_chunks().0[axis]).collect();
-    let amounts = r.amounts(&pairs)?;
-    let padded = r.op(Pad { input, amounts, ..*pad })?;
-    Ok(r.transpose(padded, &order)?)
-}
-
-/// reduce(transpose(x))  =>  transpose(reduce(x)), which has less to move, and often nothing.
-fn sink_below_reduce(r: &mut Rewriter, op: &Reduce) -> Rewrite {
-    let Transpose { input, mut order } = r.sole_def(op.input)?;
-    let axes: Vec<usize> = op.axes.iter().map(|&axis| order[axis]).collect();
-    let reduced = r.reduce(op.kind, input, &axes, op.keep_dims)?;
-    if !op.keep_dims {
-        order.retain(|axis| !axes.contains(axis));
-        order
-            .iter_mut()
-            .for_each(|axis| *axis -= axes.iter().filter(|&&gone| gone < *axis).count());
-    }
-    Ok(r.transpose(reduced, &order)?)
-}
-
-/// concat(transpose(x), transpose(y))  =>  transpose(concat(x, y))
-fn sink_below_concat(r: &mut Rewriter, concat: &Concat) -> Rewrite {
-    let (order, originals) = untransposed(r, &concat.inputs)?;
-    let joined = r.concat(originals.to_vec(), order[concat.axis])?;
-    Ok(r.transpose(joined, &order)?)
 }
 
 /// A transpose that puts a matrix's columns second to last becomes the product's flag, and at most
@@ -110,4 +34,79 @@ fn absorb_into_matmul(r: &mut Rewriter, op: &MatMul) -> Rewrite {
         Err(_) => MatMul { rhs: absorb(op.rhs, false)?, transpose_rhs: !op.transpose_rhs, ..*op },
     };
     Ok(r.op(absorbed)?)
+}
+
+/// The last axes of `shape` that hold `count` elements together, and the first of them.
+fn last_axes(shape: &[Dim], count: &Dim) -> Match<(usize, Vec<i64>)> {
+    let first = (0..shape.len()).find(|&first| Dim::product(&shape[first..]).same_as(count));
+    let sizes =
+        |first| Some((first, shape[first..].iter().map(Dim::fixed).collect::<Option<_>>()?));
+    first.and_then(sizes).ok_or(Miss::Absent)
+}
+
+/// `weights` with `axis` seen as having `sizes`, and those in `order`.
+fn shuffled(
+    r: &mut Rewriter,
+    weights: Value,
+    axis: usize,
+    sizes: &[i64],
+    order: &[usize],
+) -> Rewrite {
+    let shape: Vec<i64> = r.shape(weights).iter().filter_map(Dim::fixed).collect();
+    let split = r.reshape(weights, &[&shape[..axis], sizes, &shape[axis + 1..]].concat())?;
+    let mut whole = Vec::from_iter(0..r.rank(split));
+    whole.splice(axis..axis + order.len(), order.iter().map(|inner| axis + inner));
+    let moved = r.transpose(split, &whole)?;
+    Ok(r.reshape(moved, &shape)?)
+}
+
+/// layer(reshape(transpose(x)), w)  =>  layer(reshape(x), w'), if the transpose only shuffles the
+/// layer's input channels, as it does when an image is flattened.
+fn absorb_into_columns(r: &mut Rewriter, layer: &Op) -> Rewrite {
+    let weights = layer.weights().filter(|weights| weights.output_axis == 0).ok_or(Miss::Absent)?;
+    let reshape = r.def::<Reshape>(weights.input)?;
+    let Transpose { input, order } = r.def(reshape.input)?;
+    let (axis, channels) = (r.rank(weights.filter) - 1, r.type_of(weights.input).channels());
+    pattern(r.shape(weights.filter)[axis] == channels && r.is_weight(weights.filter))?;
+    let (first, sizes) = last_axes(r.shape(reshape.input), &channels)?;
+    guard(order[..first].iter().copied().eq(0..first), "the transpose moves more than channels")?;
+    let inner: Vec<usize> = order[first..].iter().map(|axis| axis - first).collect();
+    let filter =
+        shuffled(r, weights.filter, axis, &sizes, &litesmith_ir::compose::inverse(&inner))?;
+    let input = r.op(Reshape { input, ..reshape })?;
+    Ok(r.op(layer.with_leading_operands(&[input, filter]))?)
+}
+
+/// transpose(reshape(layer(x, w)))  =>  reshape(layer(x, w')), if the transpose only shuffles the
+/// layer's output channels. One that also moves squares of them to pixels is `depth_to_space`.
+fn absorb_into_rows(r: &mut Rewriter, op: &Transpose) -> Rewrite {
+    let y = before_reshape(r, op.input)?;
+    let layer = r.def::<Op>(y)?;
+    let weights = layer.weights().ok_or(Miss::Absent)?;
+    let (filter, input) = (r.floats(weights.filter)?, r.type_of(weights.input));
+    pattern(weights.output_axis == 0 && input.channels().size() == filter.shape().last().copied())?;
+    r.floats(weights.bias)?;
+    r.sole(y).and(r.sole(op.input)).and(r.sole(weights.filter))?;
+    let shape = r.shape(op.input).to_vec();
+    let (first, sizes) = last_axes(&shape, &r.type_of(y).channels())?;
+    let block = match op.order[..] {
+        _ if op.order[..first].iter().copied().eq(0..first) => None,
+        [0, 1, down, 2, across, ..]
+            if first == 3
+                && r.rank(y) == 4
+                && shape[..3] == r.shape(y)[..3]
+                && shape[down] == shape[across] =>
+        {
+            shape[down].size()
+        }
+        _ => return Err(Miss::Guard("the transpose moves more than channels")),
+    };
+    let inner: Vec<usize> = op.order.iter().filter_map(|axis| axis.checked_sub(first)).collect();
+    let [filter, bias] =
+        [weights.filter, weights.bias].map(|each| shuffled(r, each, 0, &sizes, &inner));
+    let mut input = r.op(layer.with_leading_operands(&[weights.input, filter?, bias?]))?;
+    if let Some(block) = block {
+        input = r.op(Blocks { kind: BlockKind::DepthToSpace, input, block })?;
+    }
+    r.reshape_to_result(input)
 }

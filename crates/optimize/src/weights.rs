@@ -41,12 +41,16 @@ fn per_channel(r: &Rewriter, constant: &Constant, x: Value) -> Match<Vec<f32>> {
 }
 
 fn scaled_filter(r: &mut Rewriter, weights: &Weights, factors: &[f32]) -> Rewrite {
-    let filter = r.floats(weights.filter)?;
-    let copied = r.use_count(weights.filter) > 1 && filter.byte_len() > LARGEST_COPIED_FILTER;
+    pattern(r.is_weight(weights.filter))?;
+    let bytes = r.type_of(weights.filter).element_count().size().unwrap_or(0) * DType::F32.width();
+    let copied = r.use_count(weights.filter) > 1 && bytes > LARGEST_COPIED_FILTER;
     guard(!copied, "a large filter would be stored twice")?;
     guard(factors.iter().all(|factor| factor.abs() < 1e20), "a factor could overflow the weights")?;
     rounding_is_harmless(r)?;
-    Ok(r.literal(filter.scaled(weights.output_axis, factors)))
+    match r.floats(weights.filter) {
+        Ok(filter) => Ok(r.literal(filter.scaled(weights.output_axis, factors))),
+        Err(_) => crate::stored::scaled(r, weights.filter, weights.output_axis, factors),
+    }
 }
 
 /// layer(x, w, b) + c  =>  layer(x, w, b + c)

@@ -53,7 +53,7 @@ pub fn calibrate(
     let cpu = if workers < rayon::current_num_threads() { Cpu::threaded() } else { Cpu::serial() };
     let work = |_| -> Result<Statistics, (usize, Diagnostic)> {
         let (mut machine, mut seen) = (Machine::new(cpu), Statistics::empty(graph));
-        let mut observe = |value: Value, tensor: &Tensor| {
+        let mut observe = |value: Value, tensor: &mut Tensor| {
             if tensor.dtype() == DType::F32 || graph.producer(value).is_none() {
                 let extremes = &mut seen.extremes[value.index()];
                 *extremes = extremes.merge(Extremes::of(cpu, tensor.cast(DType::F32).values()));

@@ -19,3 +19,10 @@ fn fuse_activation(r: &mut Rewriter, unary: &Unary) -> Rewrite {
     *slot = activation;
     Ok(r.op(producer)?)
 }
+
+impl crate::Target {
+    /// The part of [`Self::fitting`] that only joins ops.
+    pub fn fusing(&self) -> Vec<Rule<'static>> {
+        rules()
+    }
+}

@@ -8,6 +8,8 @@ use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
+use half::f16;
+use half::slice::HalfFloatSliceExt;
 use litesmith_kernels::reduce::Extremes;
 use litesmith_kernels::strided::{self, Layout};
 use litesmith_kernels::{Cpu, Pool, elementwise};
@@ -24,13 +26,14 @@ const TILE_ROWS: usize = 32;
 /// Constants of up to this many elements are equal if their values are.
 const COMPARED_BY_VALUE: usize = 64;
 
-/// In order: read through `view`, multiply by each of `scales`, quantize.
+/// In order: read through `view`, widen to `f32`, multiply by each of `scales`, round.
 #[derive(Clone)]
 pub struct Constant {
     shape: Extents,
     storage: Storage,
     stored: DType,
     view: View,
+    widens: bool,
     scales: SmallVec<[ChannelScale; 1]>,
     rounding: Option<Arc<Rounding>>,
 }
@@ -45,9 +48,22 @@ struct ChannelScale {
 #[derive(PartialEq)]
 struct Rounding {
     dtype: DType,
-    quantization: Quantization,
+    /// None for a narrower float.
+    quantization: Option<Quantization>,
     /// The shape that the quantization's axis refers to.
     shape: Extents,
+}
+
+impl Rounding {
+    /// `reals` start at flat index `first`.
+    fn apply(&self, reals: &[f32], first: usize, pool: &mut Pool) -> Tensor {
+        let mut rounded = Tensor::allocate(pool, self.dtype, &[reals.len()]);
+        match &self.quantization {
+            Some(grid) => grid.quantize_into(reals, first, &self.shape, &mut rounded),
+            None => rounded.values_mut::<f16>().convert_from_f32_slice(reals),
+        }
+        rounded
+    }
 }
 
 impl Constant {
@@ -58,6 +74,7 @@ impl Constant {
             storage,
             stored: dtype,
             view: View::dense(shape.iter().product()),
+            widens: false,
             scales: SmallVec::new(),
             rounding: None,
         })
@@ -68,7 +85,8 @@ impl Constant {
     }
 
     pub fn dtype(&self) -> DType {
-        self.rounding.as_ref().map_or(self.stored, |rounding| rounding.dtype)
+        let unrounded = if self.widens { DType::F32 } else { self.stored };
+        self.rounding.as_ref().map_or(unrounded, |rounding| rounding.dtype)
     }
 
     pub fn shape(&self) -> &[usize] {
@@ -117,7 +135,7 @@ impl Constant {
 
     /// The view of `shape` that `derive` makes of this constant's layout: a slice or a broadcast.
     pub fn strided(&self, shape: &[usize], derive: impl FnOnce(Layout) -> Layout) -> Self {
-        let (base, layout) = match self.view.layout_for(&self.shape).filter(|_| self.only_moves()) {
+        let (base, layout) = match self.view.layout_for(&self.shape).filter(|_| self.is_uniform()) {
             Some(layout) => (self.clone(), layout),
             None => (self.to_tensor().into(), Layout::dense(&self.shape)),
         };
@@ -146,13 +164,47 @@ impl Constant {
 
     /// Rounds an `f32` constant to integers of `dtype`.
     pub fn quantized(&self, dtype: DType, quantization: Quantization) -> Self {
+        self.rounded(dtype, Some(quantization))
+    }
+
+    /// Rounds an `f32` constant to `f16`.
+    pub fn halved(&self) -> Self {
+        self.rounded(DType::F16, None)
+    }
+
+    fn rounded(&self, dtype: DType, quantization: Option<Quantization>) -> Self {
         assert!(self.dtype() == DType::F32);
         let rounding = Rounding { dtype, quantization, shape: self.shape.clone() };
         Self { rounding: Some(Arc::new(rounding)), ..self.clone() }
     }
 
-    fn only_moves(&self) -> bool {
+    /// The same numbers as `f32`.
+    pub fn widened(&self) -> Self {
+        match self.rounding {
+            Some(_) => Self::from(self.to_tensor()).widened(),
+            None => Self { widens: self.stored != DType::F32, ..self.clone() },
+        }
+    }
+
+    /// The real numbers that this constant's integers stand for.
+    pub fn dequantized(&self, grid: &Quantization) -> Self {
+        if self.is_empty() || grid.zero_points.iter().any(|&zero| zero != 0) {
+            return grid.dequantize(&mut Pool::default(), &self.to_tensor()).into();
+        }
+        let mut reals = self.widened();
+        reals
+            .scales
+            .push(ChannelScale { factors: grid.scales[..].into(), run: grid.run(&self.shape) });
+        reals
+    }
+
+    /// Whether the recipe treats all elements alike, wherever they lie.
+    fn is_uniform(&self) -> bool {
         self.scales.is_empty() && self.rounding.is_none()
+    }
+
+    fn only_moves(&self) -> bool {
+        self.is_uniform() && !self.widens
     }
 
     /// How many consecutive elements share an index of `axis`.
@@ -191,14 +243,15 @@ impl Constant {
         let from = self.view.layout.clone().stepped(0, tile.start / row, 1);
         let target = (values.bytes_mut(), &Layout::dense(&sizes));
         strided::copy(cpu, self.stored.width(), &sizes, (&self.storage, &from), target);
+        if self.widens {
+            let widened = values.cast(DType::F32);
+            std::mem::replace(&mut values, widened).recycle(pool);
+        }
         for ChannelScale { factors, run } in &self.scales {
             elementwise::scale_channels(cpu, values.values_mut(), tile.start, *run, factors);
         }
-        let Some(Rounding { dtype, quantization, shape }) = self.rounding.as_deref() else {
-            return values;
-        };
-        let mut rounded = Tensor::allocate(pool, *dtype, &[tile.len()]);
-        quantization.quantize_into(values.values(), tile.start, shape, &mut rounded);
+        let Some(rounding) = &self.rounding else { return values };
+        let rounded = rounding.apply(values.values(), tile.start, pool);
         values.recycle(pool);
         rounded
     }
@@ -299,14 +352,13 @@ impl Constant {
         if self.only_moves() {
             return u64::from_le_bytes(bytes);
         }
-        let stored = f32::from_bits(u64::from_le_bytes(bytes) as u32);
+        let mut stored = Tensor::zeros(self.stored, &[]);
+        stored.bytes_mut().copy_from_slice(&bytes[..width]);
+        let stored = stored.cast(DType::F32).values::<f32>()[0];
         let factor = |scale: &ChannelScale| scale.factors[index / scale.run % scale.factors.len()];
         let real = self.scales.iter().fold(stored, |real, scale| real * factor(scale));
-        let Some(Rounding { dtype, quantization, shape }) = self.rounding.as_deref() else {
-            return real.to_bits().into();
-        };
-        let mut rounded = Tensor::zeros(*dtype, &[]);
-        quantization.quantize_into(&[real], index, shape, &mut rounded);
+        let Some(rounding) = &self.rounding else { return real.to_bits().into() };
+        let rounded = rounding.apply(&[real], index, &mut Pool::default());
         rounded.bytes().iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte))
     }
 }
@@ -329,7 +381,7 @@ impl PartialEq for Constant {
             return (0..self.len()).all(|index| self.element(index) == other.element(index));
         }
         self.storage.as_ptr() == other.storage.as_ptr()
-            && (self.stored, &self.view) == (other.stored, &other.view)
+            && (self.stored, self.widens, &self.view) == (other.stored, other.widens, &other.view)
             && (&self.scales, &self.rounding) == (&other.scales, &other.rounding)
     }
 }

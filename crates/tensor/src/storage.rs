@@ -35,13 +35,16 @@ impl AsRef<[u8]> for Mapped {
 
 impl Storage {
     pub fn map(path: &Path) -> io::Result<Self> {
-        let file = File::open(path)?;
+        Self::map_open(&File::open(path)?)
+    }
+
+    pub fn map_open(file: &File) -> io::Result<Self> {
         if !file.metadata()?.is_file() {
             return Err(io::Error::other("not a regular file"));
         }
         // SAFETY: sound unless another process rewrites the file in place while we read it, which
         // no program that maps files can prevent. We ourselves only replace files by renaming.
-        let map = Arc::new(unsafe { Mmap::map(&file) }?);
+        let map = Arc::new(unsafe { Mmap::map(file) }?);
         if map.len() < 1024 && map.starts_with(b"version https://git-lfs") {
             return Err(io::Error::other(
                 "it is a Git LFS pointer; run `git lfs pull` to fetch the file",

@@ -32,7 +32,7 @@ impl Sliding {
         [total / 2, total - total / 2]
     }
 
-    pub(super) fn output_shape(&self, input: &Type, channels: Dim) -> Result<[Dim; 4]> {
+    pub fn output_shape(&self, input: &Type, channels: Dim) -> Result<[Dim; 4]> {
         ensure!(input.rank() == 4, "expected images, of rank 4, found {input}");
         let mut steps = [self.size, self.stride, self.dilation].into_iter().flatten();
         ensure!(
@@ -51,7 +51,7 @@ impl Sliding {
         Ok([input.shape[0].clone(), height, width, channels])
     }
 
-    pub(super) fn window(&self, input: &[usize], output: &[usize]) -> Window {
+    pub fn window(&self, input: &[usize], output: &[usize]) -> Window {
         let Self { size, stride, dilation, padding } = *self;
         let before = [0, 1].map(|axis| match padding {
             Padding::Valid => 0,

@@ -37,3 +37,15 @@ impl Semantics for Dequantize {
         Ok(reals(env, self.input))
     }
 }
+
+impl Op {
+    /// Whether each element of the result is a copy of an operand's, so that integers on one grid
+    /// can stand for the real numbers.
+    pub fn only_moves(&self) -> bool {
+        use Tag::*;
+        let shapes =
+            [Reshape, ExpandDims, Squeeze, Transpose, TransposeBy, BroadcastTo, Tile, Concat];
+        let picks = [Slice, Extract, Pad, MirrorPad, Gather, GatherNd, Select, Blocks];
+        shapes.contains(&self.tag()) || picks.contains(&self.tag())
+    }
+}

@@ -1,4 +1,4 @@
-//! What the library tells its caller while it works. It prints nothing itself.
+//! What the compiler tells its caller while it works. It prints nothing itself.
 
 use crate::{Diagnostic, Result};
 
@@ -21,7 +21,7 @@ pub enum Event {
 /// Called from any thread.
 pub type Listener<'a> = dyn Fn(Event) + Sync + 'a;
 
-pub(crate) fn stage<T>(
+pub fn stage<T>(
     listener: &Listener,
     stage: &'static str,
     steps: Option<u64>,

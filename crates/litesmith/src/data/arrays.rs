@@ -1,13 +1,13 @@
-//! `.npy` and `.npz` files. Uncompressed arrays stay in the mapped file.
+//! `.npy` and `.npz` files. Arrays stay in mapped files, so that memory does not grow with them.
 
-use std::io::{self, Cursor, Read};
+use std::io::{self, Cursor};
 use std::path::{Path, PathBuf};
 
 use crc_fast::CrcAlgorithm;
-use litesmith_ir::{Constant, DType, Storage, Tensor};
-use npyz::{Endianness, NpyHeader, Order, TypeChar};
+use litesmith_ir::{Constant, Storage};
 use zip::{CompressionMethod, ZipArchive};
 
+use super::npy::array;
 use crate::{Diagnostic, Result};
 
 pub(crate) struct Arrays {
@@ -49,52 +49,12 @@ fn archive(file: &Storage) -> io::Result<Vec<(String, io::Result<Constant>)>> {
                     .ok_or_else(damaged)?
             }
             _ => {
-                let mut bytes = Vec::new();
-                entry.read_to_end(&mut bytes)?;
-                Storage::owned(bytes)
+                let mut unpacked = tempfile::tempfile()?;
+                io::copy(&mut entry, &mut unpacked)?;
+                Storage::map_open(&unpacked)?
             }
         };
         named.push((name.into(), array(&bytes)));
     }
     Ok(named)
-}
-
-fn array(file: &Storage) -> io::Result<Constant> {
-    let mut rest = &file[..];
-    let header = NpyHeader::from_reader(&mut rest)?;
-    let unsupported =
-        || io::Error::other(format!("it holds {}, not plain numbers", header.dtype().descr()));
-    let npyz::DType::Plain(element) = header.dtype() else { return Err(unsupported()) };
-    let family = match element.type_char() {
-        TypeChar::Float => "f",
-        TypeChar::Int => "i",
-        TypeChar::Uint => "u",
-        _ => "",
-    };
-    let named = DType::from_name(&format!("{family}{}", element.size_field().saturating_mul(8)));
-    let dtype = named
-        .or((element.type_char() == TypeChar::Bool).then_some(DType::Bool))
-        .ok_or_else(unsupported)?;
-
-    let mut shape: Vec<usize> = header.shape().iter().map(|&size| size as usize).collect();
-    let column_major = header.order() == Order::Fortran;
-    if column_major {
-        shape.reverse();
-    }
-    let values = file
-        .part(file.len() - rest.len()..file.len())
-        .and_then(|data| Constant::from_storage(dtype, &shape, data));
-    let mut values = values.ok_or_else(|| {
-        io::Error::other("its size is not that of its shape; it may be cut short")
-    })?;
-    if element.endianness() == Endianness::Big {
-        let mut swapped: Tensor = values.to_tensor();
-        swapped.bytes_mut().chunks_exact_mut(dtype.width()).for_each(<[u8]>::reverse);
-        values = swapped.into();
-    }
-    Ok(if column_major {
-        values.transposed(&Vec::from_iter((0..shape.len()).rev()))
-    } else {
-        values
-    })
 }

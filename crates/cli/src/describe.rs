@@ -1,0 +1,130 @@
+//! What `inspect` and `compare` print, as text and as JSON.
+
+use indicatif::{DecimalBytes, HumanCount};
+use litesmith::ir::{Dim, Type};
+use litesmith::{Comparison, Deviation, Inspection};
+use serde_json::{Value, json};
+
+/// A name from a model must not be able to steer the terminal.
+pub fn shown(name: &str) -> String {
+    name.replace(char::is_control, "\u{fffd}")
+}
+
+pub fn counted<K: std::fmt::Display>(counts: impl IntoIterator<Item = (K, usize)>) -> String {
+    let mut counts: Vec<(K, usize)> = counts.into_iter().collect();
+    counts.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+    Vec::from_iter(
+        counts.iter().map(|(name, count)| format!("{} {name}", HumanCount(*count as u64))),
+    )
+    .join(", ")
+}
+
+/// Open sizes are `?`, as their symbols mean nothing to a user.
+fn type_text(ty: &Type) -> String {
+    let size = |size: &Dim| size.fixed().map_or(Dim::Unknown, Dim::Fixed);
+    ty.with_shape(ty.shape.iter().map(size)).to_string()
+}
+
+pub fn inspection(model: &Inspection, target: &str) -> String {
+    let mut lines = vec![format!("{}, {}", model.format, DecimalBytes(model.bytes))];
+    let edge = |kind: &str, (name, ty): &(String, Type)| {
+        format!("  {kind:8} {}: {}", shown(name), type_text(ty))
+    };
+    for signature in &model.signatures {
+        lines.push(format!("signature {}", shown(&signature.name)));
+        lines.extend(signature.inputs.iter().map(|input| edge("input", input)));
+        lines.extend(signature.outputs.iter().map(|output| edge("output", output)));
+        lines.push(format!("  work     {} multiply-adds", HumanCount(signature.multiply_adds)));
+    }
+    lines.extend(
+        model.variables.iter().map(|(name, ty)| format!("variable   {}: {ty}", shown(name))),
+    );
+    lines.push(format!("weights    {}", counted(model.weights.clone())));
+    lines.push(format!("ops        {}", counted(model.ops.clone())));
+    lines.push(match &model.fitted {
+        Ok(ops) => format!("{target:10} runs all of it, as {ops} ops"),
+        Err(obstacles) => format!("{target:10} {obstacles}"),
+    });
+    lines.join("\n")
+}
+
+fn edges_json(edges: &[(String, Type)]) -> Value {
+    let edge = |(name, ty): &(String, Type)| {
+        let grid = ty.quantization.as_ref().map(|grid| json!({"scales": grid.scales, "zero_points": grid.zero_points, "axis": grid.axis}));
+        let shape: Vec<Option<i64>> = ty.shape.iter().map(Dim::fixed).collect();
+        json!({"name": name, "type": ty.dtype.name(), "shape": shape, "quantization": grid})
+    };
+    edges.iter().map(edge).collect()
+}
+
+pub fn inspection_json(model: &Inspection, target: &str) -> Value {
+    let signatures = model.signatures.iter().map(|signature| {
+        json!({
+            "name": signature.name,
+            "inputs": edges_json(&signature.inputs),
+            "outputs": edges_json(&signature.outputs),
+            "multiply_adds": signature.multiply_adds,
+        })
+    });
+    json!({
+        "format": model.format,
+        "bytes": model.bytes,
+        "signatures": Value::from_iter(signatures),
+        "variables": edges_json(&model.variables),
+        "weights": model.weights,
+        "ops": model.ops,
+        "target": {
+            "name": target,
+            "fits": model.fitted.is_ok(),
+            "ops": model.fitted.as_ref().ok(),
+            "obstacles": model.fitted.as_ref().err().map(ToString::to_string),
+        },
+    })
+}
+
+pub fn comparison(found: &Comparison, with_layers: bool) -> String {
+    let plural = if found.samples == 1 { "" } else { "s" };
+    let mut lines =
+        vec![format!("signature {}, {} sample{plural}", shown(&found.signature), found.samples)];
+    for (kind, rows) in [("layer", &found.layers), ("output", &found.outputs)] {
+        lines.extend(
+            rows.iter().map(|(name, error)| format!("  {kind:8} {}: {error}", shown(name))),
+        );
+    }
+    lines.extend(with_layers.then(|| match found.parting() {
+        Some((name, _)) => format!(
+            "  the models part at {}, the first layer under {} dB",
+            shown(name),
+            found.min_sqnr
+        ),
+        None if found.layers.is_empty() => {
+            "  no layer has the same name and shape in both models".into()
+        }
+        None => format!("  no layer is under {} dB", found.min_sqnr),
+    }));
+    lines.join("\n")
+}
+
+/// JSON has no infinity, so the SQNR of equal values is null, as is the error of a stray NaN.
+pub fn comparison_json(found: &Comparison) -> Value {
+    let rows = |rows: &[(String, Deviation)]| {
+        Value::from_iter(rows.iter().map(|(name, error)| {
+            json!({
+                "name": name,
+                "equal": error.relative_noise() == 0.0,
+                "same_shape": error.misshapen == 0,
+                "sqnr_db": error.sqnr_db(),
+                "largest_error": error.largest,
+                "elements": error.elements,
+                "differing": error.differing,
+            })
+        }))
+    };
+    json!({
+        "signature": found.signature,
+        "samples": found.samples,
+        "outputs": rows(&found.outputs),
+        "layers": rows(&found.layers),
+        "parts_at": found.parting().map(|(name, _)| name),
+    })
+}

@@ -1,0 +1,98 @@
+//! JPEG and PNG files as a model's input.
+
+use std::path::Path;
+
+use image::imageops::FilterType;
+use image::{DynamicImage, ImageDecoder, ImageReader, ImageResult};
+use litesmith_ir::{Constant, Function, Type, ensure, error};
+
+use crate::options::choices;
+use crate::{Diagnostic, Result};
+
+choices! {
+    /// How an image gets the input's height and width.
+    #[derive(Default)]
+    ImageFit {
+        /// Scale each side by its own factor.
+        #[default]
+        Stretch "stretch",
+        /// Keep the proportions, and cut off the ends of the longer side.
+        Crop "crop",
+    }
+}
+
+/// How the app prepares an image: each value is `(pixel - mean) * scale`, with pixels from 0 to 255.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Images {
+    pub fit: ImageFit,
+    /// None, one for all channels, or one for each.
+    pub mean: Vec<f32>,
+    pub scale: Vec<f32>,
+    /// Blue comes first, as in OpenCV.
+    pub bgr: bool,
+}
+
+fn decode(path: &Path) -> ImageResult<DynamicImage> {
+    let mut decoder = ImageReader::open(path)?.with_guessed_format()?.into_decoder()?;
+    let orientation = decoder.orientation()?;
+    let mut image = DynamicImage::from_decoder(decoder)?;
+    image.apply_orientation(orientation);
+    Ok(image)
+}
+
+impl Images {
+    /// The input that takes images, and which of its last three axes has the channels.
+    pub(super) fn input(function: &Function) -> Result<(&Type, usize)> {
+        let inputs: Vec<&Type> = function.inputs().map(|(_, ty)| ty).collect();
+        let channel_axis = |ty: &Type| {
+            let sizes = ty.shape.last_chunk::<3>().filter(|_| ty.rank() <= 4)?;
+            [2, 0].into_iter().find(|&axis| matches!(sizes[axis].fixed(), Some(1 | 3 | 4)))
+        };
+        let found = inputs
+            .first()
+            .filter(|_| inputs.len() == 1)
+            .and_then(|&ty| Some((ty, channel_axis(ty)?)));
+        found.ok_or_else(|| {
+            error!("images suit only a model with one input, of 1, 3 or 4 channels")
+                .help("save the samples with `numpy.savez`")
+        })
+    }
+
+    /// One sample, without a batch axis. An open height or width stays the image's own.
+    pub(super) fn read(&self, path: &Path, function: &Function) -> Result<Constant> {
+        let (input, channel_axis) = Self::input(function)?;
+        let mut sizes = input.shape[input.rank() - 3..].to_vec();
+        let channels = sizes.remove(channel_axis).size().expect("a fixed number of channels");
+        for (option, numbers) in [("mean", &self.mean), ("scale", &self.scale)] {
+            ensure!(
+                numbers.len() <= 1 || numbers.len() == channels,
+                "`--image-{option}` has {} numbers, for {channels} channels",
+                numbers.len()
+            );
+        }
+        let image = decode(path).map_err(|cause| Diagnostic::unreadable(path, cause))?;
+        let [height, width] = [(0, image.height()), (1, image.width())]
+            .map(|(axis, own)| sizes[axis].size().map_or(own, |size| size as u32));
+        let image = match self.fit {
+            ImageFit::Stretch => image.resize_exact(width, height, FilterType::Triangle),
+            ImageFit::Crop => image.resize_to_fill(width, height, FilterType::Triangle),
+        };
+        let mut pixels = match channels {
+            1 => image.into_luma8().into_raw(),
+            3 => image.into_rgb8().into_raw(),
+            _ => image.into_rgba8().into_raw(),
+        };
+        if self.bgr && channels > 1 {
+            pixels.chunks_exact_mut(channels).for_each(|pixel| pixel.swap(0, 2));
+        }
+        let pick =
+            |numbers: &[f32], channel: usize| numbers.get(channel).or(numbers.first()).copied();
+        let prepare = |(&pixel, channel): (&u8, usize)| {
+            (f32::from(pixel) - pick(&self.mean, channel).unwrap_or(0.0))
+                * pick(&self.scale, channel).unwrap_or(1.0)
+        };
+        let values: Vec<f32> = pixels.iter().zip((0..channels).cycle()).map(prepare).collect();
+        let array = Constant::new(&[height as usize, width as usize, channels], &values);
+        Ok(if channel_axis == 0 { array.transposed(&[2, 0, 1]) } else { array })
+    }
+}

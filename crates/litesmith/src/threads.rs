@@ -1,0 +1,20 @@
+//! The threads that a command works on.
+
+use litesmith_ir::error;
+
+use crate::Result;
+
+/// Enough for the deepest nesting that readers accept, in an unoptimized build too.
+const STACK_BYTES: usize = 32 << 20;
+
+/// By default there is one for each core.
+pub(crate) fn on_threads<T: Send>(
+    count: Option<usize>,
+    work: impl FnOnce() -> Result<T> + Send,
+) -> Result<T> {
+    let threads = rayon::ThreadPoolBuilder::new()
+        .num_threads(count.unwrap_or(0))
+        .stack_size(STACK_BYTES)
+        .build();
+    threads.map_err(|cause| error!("cannot start threads: {cause}"))?.install(work)
+}

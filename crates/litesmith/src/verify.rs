@@ -1,0 +1,52 @@
+//! Reads a written file back, and checks on the executor that it computes what it should.
+
+use std::path::Path;
+
+use litesmith_ir::{Module, error};
+
+use crate::compare::{FLOAT_SQNR_DB, compare_modules};
+use crate::{CompareOptions, Comparison, Options, Result, Selection, source};
+
+const SAMPLES: usize = 4;
+
+/// Returns how the file differs from `source`. A model that was rounded on purpose cannot equal
+/// that, so it is held to the `quantized` module instead.
+pub(crate) fn verify(
+    written: &Path,
+    source: &Module,
+    quantized: Option<&Module>,
+    options: &Options,
+) -> Result<Vec<Comparison>> {
+    let file =
+        source::read(written, &Selection { allow_custom_ops: true, ..Selection::default() })?;
+    let mut how = CompareOptions {
+        data: options.calibration.clone(),
+        images: options.images.clone(),
+        samples: Some(SAMPLES),
+        ..CompareOptions::default()
+    };
+    let compare = |expected, how: &CompareOptions| {
+        compare_modules(expected, &file, how).map_err(|error| error.context("cannot verify"))
+    };
+    let reference = quantized.unwrap_or(source);
+    let found = compare(reference, &how)?;
+    let is_wrong = |comparison: &Comparison| {
+        comparison.outputs.iter().any(|(_, error)| error.sqnr_db() < FLOAT_SQNR_DB)
+    };
+    let Some(index) = found.iter().position(is_wrong) else {
+        return if quantized.is_some() { compare(source, &how) } else { Ok(found) };
+    };
+    (how.layers, how.min_sqnr) = (true, Some(FLOAT_SQNR_DB));
+    let wrong = compare(reference, &how)?.swap_remove(index);
+    let mut error = error!("the converted model does not compute what its source does");
+    for (output, deviation) in
+        wrong.outputs.iter().filter(|(_, error)| error.sqnr_db() < FLOAT_SQNR_DB)
+    {
+        error = error.note(format!("output `{output}` of `{}`: {deviation}", wrong.signature));
+    }
+    if let Some((layer, _)) = wrong.parting() {
+        error = error.note(format!("the two part at `{layer}`"));
+    }
+    Err(error
+        .help("unless the model magnifies rounding, this is a bug in litesmith; please report it"))
+}
