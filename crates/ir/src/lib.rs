@@ -27,7 +27,7 @@ pub use evaluate::{Frame, Machine, Tensors};
 pub use formula::Formula;
 pub use graph::{Graph, Node, Origin, Value, Values};
 pub use litesmith_tensor::{Constant, DType, Quantization, Storage, Tensor, Text};
-pub use module::{Function, InputShapes, Module, Variable};
+pub use module::{Attachment, Function, InputShapes, Module, Variable};
 pub use ops::Op;
 pub use selection::{DEFAULT_SIGNATURE, Selection};
 pub use types::{Dims, Type};

@@ -1,11 +1,22 @@
 //! A whole model: graphs with the names that callers know them by.
 
-use crate::{Constant, DType, Dim, Graph, Result, Type, error};
+use crate::{Constant, DType, Dim, Graph, Node, Result, Type, error};
 
 #[derive(Clone, Default)]
 pub struct Module {
     pub functions: Vec<Function>,
     pub variables: Vec<Variable>,
+    /// What the source file holds for applications, such as how to prepare an input.
+    pub metadata: Vec<Attachment>,
+    /// Files that travel with the model, such as its labels.
+    pub files: Vec<Attachment>,
+}
+
+#[derive(Clone)]
+pub struct Attachment {
+    pub name: String,
+    /// A vector of `u8`.
+    pub bytes: Constant,
 }
 
 /// State that lasts from one call to the next, and that all functions share.
@@ -21,6 +32,9 @@ pub struct Function {
     pub signatures: Vec<String>,
     pub input_names: Vec<String>,
     pub output_names: Vec<String>,
+    /// What a `.tflite` source calls the tensors of the named inputs, then of the named outputs.
+    /// Empty for other sources.
+    pub tensor_names: Vec<String>,
     /// State is explicit, so graphs stay pure: after its named inputs the graph takes the values
     /// of these variables, by index.
     pub reads: Vec<usize>,
@@ -44,8 +58,20 @@ impl Module {
     /// How many ops there are, those in regions too.
     pub fn op_count(&self) -> usize {
         let mut count = 0;
-        self.functions.iter().for_each(|function| function.graph.walk(&mut |_, _| count += 1));
+        for function in &self.functions {
+            function.graph.walk_written(&mut |_, _| count += 1);
+        }
         count
+    }
+}
+
+impl Graph {
+    /// Like [`Graph::walk`], but without the regions that only explain a kept operator.
+    pub fn walk_written(&self, visit: &mut impl FnMut(&Self, Node)) {
+        for node in self.schedule() {
+            visit(self, node);
+            self.op_of(node).written_regions().iter().for_each(|region| region.walk_written(visit));
+        }
     }
 }
 

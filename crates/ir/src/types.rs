@@ -137,14 +137,19 @@ impl Type {
         ensure!(
             channels == Some(scales.len())
                 && scales.len() == zero_points.len()
-                && scales.iter().all(|scale| scale.is_normal() && *scale > 0.0)
-                && zero_points.iter().all(|&zero| (low..=high).contains(&zero.into()))
+                && every(scales, |scale| (f32::MIN_POSITIVE..=f32::MAX).contains(&scale))
+                && every(zero_points, |zero| (low..=high).contains(&zero.into()))
                 && Quantization::can_store(self.dtype)
                 && bits.is_none_or(|bits| self.dtype == DType::I8 && (2..8).contains(&bits)),
             "{self} has invalid quantization parameters"
         );
         Ok(())
     }
+}
+
+/// Never stops early, so that it vectorises: weights may have millions of scales.
+fn every<T: Copy>(items: &[T], holds: impl Fn(T) -> bool) -> bool {
+    items.iter().fold(true, |all, &item| all & holds(item))
 }
 
 /// The shape that two shapes broadcast to, by NumPy's rules.
@@ -162,14 +167,19 @@ pub(crate) fn bracketed<T: fmt::Display>(items: &[T]) -> String {
     format!("[{}]", items.iter().map(T::to_string).collect::<Vec<_>>().join(","))
 }
 
+/// A long list of scales is cut short, except in the alternate form `{:#}`.
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        const MOST_SCALES: usize = 16;
         write!(f, "{}", self.dtype)?;
         if let Some(Quantization { scales, zero_points, axis, block, bits }) =
             self.quantization.as_deref()
         {
             let grids =
                 scales.iter().zip(zero_points).map(|(scale, zero)| format!("{scale:?}:{zero}"));
+            let cut = scales.len() > MOST_SCALES && !f.alternate();
+            let grids =
+                grids.take(if cut { 1 } else { usize::MAX }).chain(cut.then(|| "...".into()));
             let named = [("axis", *axis), ("block", *block), ("bits", bits.map(usize::from))];
             let named =
                 named.into_iter().filter_map(|(name, number)| Some(format!("{name} {}", number?)));

@@ -34,7 +34,11 @@ fn distinct<'a>(names: impl IntoIterator<Item = &'a String>) -> bool {
 }
 
 fn check_edges(function: &Function, variables: &[Variable]) -> Result<()> {
-    let Function { input_names, output_names, reads, writes, graph, .. } = function;
+    let Function { input_names, output_names, reads, writes, graph, tensor_names, .. } = function;
+    ensure!(
+        [0, input_names.len() + output_names.len()].contains(&tensor_names.len()),
+        "there must be a tensor name for each input and output"
+    );
     for (names, state, values) in
         [(input_names, reads, graph.inputs()), (output_names, writes, graph.outputs())]
     {

@@ -70,6 +70,7 @@ pub fn import(
     let output_names = (0..outputs.len()).map(|index| format!("output_{index}")).collect();
     let (variables, latest): (Vec<_>, Vec<_>) = variables.into_iter().unzip();
     let function = Function {
+        tensor_names: Vec::new(),
         signatures: vec![litesmith_ir::DEFAULT_SIGNATURE.into()],
         input_names: declared.into_iter().map(|input| input.name).collect(),
         output_names,
@@ -77,7 +78,7 @@ pub fn import(
         writes: (0..variables.len()).collect(),
         graph: builder.finish(&[outputs, latest].concat()),
     };
-    Ok(Module { functions: vec![function], variables })
+    Ok(Module { functions: vec![function], variables, ..Module::default() })
 }
 
 struct Input {

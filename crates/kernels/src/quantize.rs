@@ -44,17 +44,24 @@ macro_rules! narrow_integers {
 
 narrow_integers!(i8, u8, i16);
 
-impl Stored for i32 {
-    #[inline(always)]
-    fn from_real(real: f32, scale: f32, zero_point: i32) -> Self {
-        ((f64::from(real) / f64::from(scale)).round_ties_even() + f64::from(zero_point)) as Self
-    }
+macro_rules! wide_integers {
+    ($($type:ty),*) => {$(
+        impl Stored for $type {
+            #[inline(always)]
+            fn from_real(real: f32, scale: f32, zero_point: i32) -> Self {
+                let steps = (f64::from(real) / f64::from(scale)).round_ties_even();
+                (steps + f64::from(zero_point)) as Self
+            }
 
-    #[inline(always)]
-    fn to_real(self, scale: f32, zero_point: i32) -> f32 {
-        ((f64::from(self) - f64::from(zero_point)) * f64::from(scale)) as f32
-    }
+            #[inline(always)]
+            fn to_real(self, scale: f32, zero_point: i32) -> f32 {
+                ((self as f64 - f64::from(zero_point)) * f64::from(scale)) as f32
+            }
+        }
+    )*};
 }
+
+wide_integers!(i32, i64);
 
 /// `input` starts at flat index `first` of its tensor.
 pub fn quantize<T: Stored>(cpu: Cpu, input: &[f32], first: usize, grids: Grids, out: &mut [T]) {

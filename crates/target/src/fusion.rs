@@ -1,11 +1,20 @@
 //! Forms that LiteRT's kernels run in one step.
 
-use litesmith_ir::ops::{Activation, Op, Unary};
-use litesmith_ir::rewrite::{Miss, Rewrite, Rewriter, Rule, guard, pattern};
-use litesmith_ir::{DType, rules};
+use litesmith_ir::ops::{Activation, Kept, Op, Unary};
+use litesmith_ir::rewrite::{Match, Miss, Rewrite, Rewriter, Rule, guard, pattern};
+use litesmith_ir::{DType, Values, rules};
 
 pub(crate) fn rules() -> Vec<Rule<'static>> {
-    rules![fuse_activation]
+    rules![fuse_activation, fold_kept]
+}
+
+/// An operator that was kept whole is computed now, once unrolling has made its operands constant.
+fn fold_kept(r: &mut Rewriter, op: &Kept) -> Match<Values> {
+    pattern(op.inputs.iter().all(|&input| r.constant(input).is_some()))?;
+    guard(op.form.sparse.is_empty(), "the constant would no longer be sparse")?;
+    let results = Op::from(op.clone()).decompose(r)?.ok_or(Miss::Absent)?;
+    guard(results.iter().all(|&result| r.constant(result).is_some()), "the results are large")?;
+    Ok(results)
 }
 
 /// relu(op(x))  =>  op(x) with that activation

@@ -13,8 +13,8 @@ use litesmith_ir::{DType, Diagnostic, Graph, Module, Node, Op, Result, Value, er
 #[derive(Clone, Copy)]
 struct Kernel {
     types: &'static [DType],
-    /// Whether it also runs on quantized int8.
-    int8: bool,
+    /// The element types that it takes with a grid.
+    quantized: &'static [DType],
     /// Of the operands and the result.
     most_rank: usize,
 }
@@ -42,14 +42,24 @@ impl Target {
     }
 
     pub fn runs_in_int8(&self, op: &Op) -> bool {
-        self.kernels.get(op.name()).is_some_and(|kernel| kernel.int8)
+        self.runs_quantized(op, DType::I8)
+    }
+
+    /// Whether the op has a kernel for activations that are quantized to `dtype`.
+    pub fn runs_quantized(&self, op: &Op, dtype: DType) -> bool {
+        self.kernels.get(op.name()).is_some_and(|kernel| kernel.quantized.contains(&dtype))
+    }
+
+    /// Whether a kernel takes the node just as it stands.
+    pub fn runs(&self, graph: &Graph, node: Node) -> bool {
+        self.obstacle(graph, node).is_none()
     }
 
     /// Reports, in one error, every op of the module that the target cannot run.
     pub fn check(&self, module: &Module) -> Result<()> {
         let mut refusals = Vec::new();
         for function in &module.functions {
-            function.graph.walk(&mut |graph, node| {
+            function.graph.walk_written(&mut |graph, node| {
                 let refusal = self.obstacle(graph, node).map(|why| refusal(graph.op_of(node), why));
                 refusals.extend(refusal.map(|refusal| refusal.at(graph.origin_of(node))));
             });
@@ -67,7 +77,7 @@ impl Target {
         let op = graph.op_of(node);
         let Some(kernel) = self.kernels.get(op.name()) else { return Some(Obstacle::NoKernel) };
         let refused = |&value: &Value| match graph.type_of(value) {
-            ty if ty.is_quantized() => !kernel.int8,
+            ty if ty.is_quantized() => !kernel.quantized.contains(&ty.dtype),
             ty => !kernel.types.contains(&ty.dtype),
         };
         if let Some(value) = data_operands(op).into_iter().find(refused) {

@@ -22,7 +22,7 @@ pub struct Quantization {
 /// Evaluates `$body` with `$T` as the Rust type of a storage type.
 macro_rules! with_storage {
     ($dtype:expr, $T:ident => $body:expr) => {
-        with_storage!($dtype, $T => $body; I8 i8, U8 u8, I16 i16, I32 i32)
+        with_storage!($dtype, $T => $body; I8 i8, U8 u8, I16 i16, I32 i32, I64 i64)
     };
     ($dtype:expr, $T:ident => $body:expr; $($variant:ident $type:ty),*) => {
         match $dtype {
@@ -51,7 +51,7 @@ impl Quantization {
     }
 
     pub fn can_store(dtype: DType) -> bool {
-        matches!(dtype, DType::I8 | DType::U8 | DType::I16 | DType::I32)
+        matches!(dtype, DType::I8 | DType::U8 | DType::I16 | DType::I32 | DType::I64)
     }
 
     /// The scale of a tensor that has only one.
@@ -99,9 +99,11 @@ impl Quantization {
 // Scales are never NaN.
 impl Eq for Quantization {}
 
+/// Looks at a few channels only, as there may be millions.
 impl Hash for Quantization {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        bytemuck::cast_slice::<f32, u8>(&self.scales).hash(state);
-        (&self.zero_points, self.axis, self.block, self.bits).hash(state);
+        let samples = self.scales.iter().step_by(self.scales.len() / 8 + 1);
+        samples.for_each(|scale| scale.to_bits().hash(state));
+        (self.zero_points.first(), self.axis, self.block, self.bits).hash(state);
     }
 }

@@ -64,7 +64,7 @@ pub fn module(
         if importer.written.len() == mutable.len() {
             importer.resources.verify()?;
             return match importer.obstacles.is_empty() {
-                true => Ok(Module { functions, variables }),
+                true => Ok(Module { functions, variables, ..Module::default() }),
                 false => Err(Diagnostic::listing("cannot convert this model", &importer.obstacles)),
             };
         }
@@ -160,6 +160,7 @@ impl Importer<'_> {
         }
         let names = |edges: &[Edge]| edges.iter().map(|edge| edge.name.clone()).collect();
         Ok(Function {
+            tensor_names: Vec::new(),
             signatures: signatures.clone(),
             input_names: names(inputs),
             output_names: names(outputs),

@@ -1,26 +1,18 @@
-//! Writes LiteRT's `.tflite` format.
-//!
-//! `lower` turns each op into a builtin operator, `subgraph` numbers the tensors of a `model`, `encode`
-//! makes the flatbuffer without any weights, and `stream` appends those tile by tile.
+//! Reads and writes LiteRT's `.tflite` format. Both directions go by the tables in `schema`.
 
-mod buffers;
-mod encode;
-mod lower;
-mod model;
-mod resources;
+mod files;
 mod schema;
-mod stream;
-mod subgraph;
-mod versions;
+mod sparse;
+mod write;
 
-pub use stream::File;
+pub use write::File;
 
 use std::path::Path;
 
 use litesmith_ir::{Diagnostic, Module, Result, Selection, Storage};
 
 pub fn recognises(bytes: &[u8]) -> bool {
-    bytes.get(4..8) == Some(b"TFL3")
+    bytes.get(4..8) == Some(schema::IDENTIFIER.as_bytes())
 }
 
 /// `file` holds the contents of `path`.

@@ -26,6 +26,12 @@ impl Region {
         self.outputs().iter().map(|&output| self.type_of(output))
     }
 
+    /// The types of the results, for these arguments.
+    pub(super) fn types_for(&self, known: &dyn Known, arguments: &[Value]) -> Result<Types> {
+        self.accepts(types_of(known, arguments))?;
+        Ok(self.result_types().cloned().collect())
+    }
+
     fn accepts<'a>(&self, arguments: impl ExactSizeIterator<Item = &'a Type>) -> Result<()> {
         let (given, wanted) = (arguments.len(), self.inputs().len());
         ensure!(given == wanted, "a region takes {wanted} values, but is given {given}");
@@ -79,14 +85,17 @@ fn tensors(env: &Env, values: &[Value]) -> Vec<Tensor> {
     values.iter().map(|&value| env.get(value).clone()).collect()
 }
 
+pub(super) fn run_region(env: &mut Env, index: usize, arguments: &[Value]) -> Result<Tensors> {
+    Ok(env.frame.run_region(index, tensors(env, arguments), env.machine)?.into())
+}
+
 impl Meaning for Call {
     fn types(&self, known: &dyn Known) -> Result<Types> {
-        self.body.accepts(types_of(known, &self.arguments))?;
-        Ok(self.body.result_types().cloned().collect())
+        self.body.types_for(known, &self.arguments)
     }
 
     fn evaluate(&self, env: &mut Env) -> Result<Tensors> {
-        Ok(env.frame.run_region(0, tensors(env, &self.arguments), env.machine)?.into())
+        run_region(env, 0, &self.arguments)
     }
 
     fn decompose(&self, b: &mut Builder) -> Result<Option<Values>> {
@@ -112,7 +121,7 @@ impl Meaning for If {
 
     fn evaluate(&self, env: &mut Env) -> Result<Tensors> {
         let branch = usize::from(env.get(self.condition).bytes() == [0]);
-        Ok(env.frame.run_region(branch, tensors(env, &self.arguments), env.machine)?.into())
+        run_region(env, branch, &self.arguments)
     }
 }
 

@@ -44,12 +44,12 @@ pub(super) trait Attribute: Sized {
     fn to_literal(&self) -> Literal;
     fn from_literal(literal: &Literal) -> Option<Self>;
 
-    fn region(&self) -> Option<&Region> {
-        None
+    fn regions(&self) -> Vec<&Region> {
+        Vec::new()
     }
 
-    fn region_mut(&mut self) -> Option<&mut Region> {
-        None
+    fn regions_mut(&mut self) -> Vec<&mut Region> {
+        Vec::new()
     }
 }
 
@@ -154,6 +154,14 @@ impl<T: Attribute> Attribute for Vec<T> {
         let Literal::List(items) = literal else { return None };
         items.iter().map(T::from_literal).collect()
     }
+
+    fn regions(&self) -> Vec<&Region> {
+        self.iter().flat_map(T::regions).collect()
+    }
+
+    fn regions_mut(&mut self) -> Vec<&mut Region> {
+        self.iter_mut().flat_map(T::regions_mut).collect()
+    }
 }
 
 impl<T: Attribute, const N: usize> Attribute for [T; N] {
@@ -175,12 +183,31 @@ impl Attribute for Region {
         if let Literal::Region(region) = literal { Some(region.clone()) } else { None }
     }
 
-    fn region(&self) -> Option<&Region> {
-        Some(self)
+    fn regions(&self) -> Vec<&Region> {
+        vec![self]
     }
 
-    fn region_mut(&mut self) -> Option<&mut Region> {
-        Some(self)
+    fn regions_mut(&mut self) -> Vec<&mut Region> {
+        vec![self]
+    }
+}
+
+/// `None` must be the default, which is never written.
+impl Attribute for Option<Region> {
+    fn to_literal(&self) -> Literal {
+        self.as_ref().map_or(Literal::List(Vec::new()), Region::to_literal)
+    }
+
+    fn from_literal(literal: &Literal) -> Option<Self> {
+        Region::from_literal(literal).map(Some)
+    }
+
+    fn regions(&self) -> Vec<&Region> {
+        self.iter().collect()
+    }
+
+    fn regions_mut(&mut self) -> Vec<&mut Region> {
+        self.iter_mut().collect()
     }
 }
 
@@ -323,7 +350,7 @@ macro_rules! ops {
             pub fn regions(&self) -> Vec<&Region> {
                 let mut regions = Vec::new();
                 match self {
-                    $(Self::$op(op) => { $(regions.extend(op.$attribute.region());)* })*
+                    $(Self::$op(op) => { $(regions.extend(op.$attribute.regions());)* })*
                 }
                 regions
             }
@@ -331,7 +358,7 @@ macro_rules! ops {
             pub fn regions_mut(&mut self) -> Vec<&mut Region> {
                 let mut regions = Vec::new();
                 match self {
-                    $(Self::$op(op) => { $(regions.extend(op.$attribute.region_mut());)* })*
+                    $(Self::$op(op) => { $(regions.extend(op.$attribute.regions_mut());)* })*
                 }
                 regions
             }

@@ -50,7 +50,12 @@ impl Semantics for Gather {
             "{indices} cannot index axis {axis} of {input}"
         );
         let parts = [&input.shape[..axis], &indices.shape[batch..], &input.shape[axis + 1..]];
-        Ok(input.with_shape(parts.concat()))
+        let Some(grid) = input.quantization.as_ref().filter(|grid| !grid.is_per_tensor()) else {
+            return Ok(input.with_shape(parts.concat()));
+        };
+        let by_rows = axis == 0 && input.rank() > 1 && grid.axis.is_none_or(|axis| axis == 0);
+        ensure!(by_rows, "{input} has several scales, so it can only give whole rows");
+        Ok(Type::new(DType::F32, parts.concat()))
     }
 
     fn eval(&self, env: &mut Env) -> Result<Tensor> {

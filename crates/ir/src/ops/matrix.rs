@@ -49,8 +49,8 @@ fn matrices<T: Clone>(shape: &[T], transposed: bool) -> (&[T], T, T) {
 
 impl Semantics for MatMul {
     fn infer(&self, known: &dyn Known) -> Result<Type> {
-        known.alike(self.lhs, self.rhs)?;
-        let (lhs, rhs) = (known.real(self.lhs)?, known.type_of(self.rhs));
+        let (lhs, rhs) = (known.real(self.lhs)?, known.real(self.rhs)?);
+        ensure!(rhs.is_quantized() || !lhs.is_quantized(), "{lhs} cannot multiply {rhs}");
         ensure!(lhs.rank() >= 2 && rhs.rank() >= 2, "{lhs} and {rhs} are not both matrices");
         let (left, rows, depth) = matrices(&lhs.shape, self.transpose_lhs);
         let (right, other_depth, columns) = matrices(&rhs.shape, self.transpose_rhs);

@@ -12,6 +12,7 @@ mod declare;
 mod elementwise;
 mod faking;
 mod indexing;
+mod kept;
 mod matrix;
 mod meaning;
 mod opaque;
@@ -31,6 +32,7 @@ pub use control::Region;
 pub use convolution::Sliding;
 use declare::{Attribute, Operands, keywords, ops, take_attribute};
 pub use declare::{Grid, Real};
+pub use kept::{Form, Setting, Settings};
 pub use meaning::{Known, OpKind, Weights};
 pub(crate) use meaning::{Meaning, Semantics, Types};
 pub use slicing::Span;
@@ -43,6 +45,7 @@ pub(crate) enum Literal {
     Word(String),
     Text(String),
     List(Vec<Literal>),
+    Record(Vec<(String, Literal)>),
     Type(Type),
     Region(Region),
 }
@@ -134,7 +137,8 @@ ops! {
     /// The Fourier transform of the last two axes, which are real and powers of two in size.
     Rfft2d "rfft2d" (input) {};
 
-    /// `filter` is `[outputs, height, width, inputs per group]`.
+    /// `filter` is `[outputs, height, width, inputs per group]`. As for the other layers and for
+    /// `MatMul`, the weights may be quantized while the input and the result are `f32`.
     Conv "conv" (input, filter, bias) {
         stride: [usize; 2] = [1, 1],
         dilation: [usize; 2] = [1, 1],
@@ -222,7 +226,8 @@ ops! {
     Pad "pad" (input, amounts, fill) {};
     /// With `repeat_edge` the mirror stands beside the outermost element, not on it.
     MirrorPad "mirror_pad" (input, amounts) { repeat_edge: bool = false };
-    /// The first `batch_axes` axes of `input` and `indices` correspond.
+    /// The first `batch_axes` axes of `input` and `indices` correspond. The rows of a table that has
+    /// a scale for each row or block come out as `f32`.
     Gather "gather" (input, indices) { axis: usize = 0, batch_axes: usize = 0 };
     /// The last axis of `indices` holds coordinates on the leading axes of `input`.
     GatherNd "gather_nd" (input, indices) {};
@@ -239,6 +244,14 @@ ops! {
     Random <RandomKind> (shape) { seed: [i64; 2] = [0, 0] };
     /// An operator that the application registers with the runtime. `options` are opaque.
     Custom "custom" (inputs: Vec<Value>) { code: String, options: Vec<u8>, results: Vec<Type> };
+    /// An operator of the source file that stays whole. `meaning` computes the same from the same
+    /// operands; one that has none states its `results`. `bodies` are graphs that the operator calls.
+    Kept "kept" (inputs: Vec<Value>) {
+        form: std::sync::Arc<Form>,
+        results: Vec<Type> = Vec::new(),
+        meaning: Option<Region> = None,
+        bodies: Vec<Region> = Vec::new(),
+    };
 
     /// From floats, or from another grid.
     Quantize "quantize" (input) { to: Grid };

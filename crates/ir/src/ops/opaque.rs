@@ -31,7 +31,11 @@ impl Meaning for Custom {
     }
 
     fn evaluate(&self, _: &mut Env) -> Result<Tensors> {
-        Err(error!("the custom op {} has no kernel here", self.code)
-            .help("convert without quantizing, or cut the op off with `--outputs`"))
+        Err(no_kernel(&self.code))
     }
+}
+
+pub(super) fn no_kernel(name: &str) -> crate::Diagnostic {
+    error!("the custom op {name} has no kernel here")
+        .help("convert without quantizing, or cut the op off with `--outputs`")
 }

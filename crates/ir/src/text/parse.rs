@@ -9,8 +9,8 @@ use super::scanner::Scanner;
 use super::{MAGIC, VERSION, default_output_name};
 use crate::ops::{Literal, Region};
 use crate::{
-    Builder, Constant, DType, Function, Module, Op, Origin, Result, Tensor, Text, Type, Value,
-    Variable,
+    Attachment, Builder, Constant, DType, Function, Module, Op, Origin, Result, Tensor, Text, Type,
+    Value, Variable,
 };
 use crate::{bail, ensure, error, verify};
 
@@ -39,14 +39,15 @@ fn module(s: &mut Scanner, fill: &mut Fill) -> Result<Module> {
     let mut module = Module::default();
     while s.eat("var") {
         let name = s.expect("@").and_then(|()| s.name())?;
-        s.expect("=")?;
-        let mut parser =
-            GraphParser { builder: Builder::verbatim(), values: FxHashMap::default(), fill };
-        let initial = parser.operand(s)?;
-        module.variables.push(Variable {
-            name,
-            initial: parser.builder.constant(initial).expect("no other value is defined").clone(),
-        });
+        module.variables.push(Variable { name, initial: assigned_constant(s, fill)? });
+    }
+    for (keyword, attachments) in [("metadata", &mut module.metadata), ("file", &mut module.files)]
+    {
+        while s.eat(keyword) {
+            let (name, bytes) = (s.string()?, assigned_constant(s, fill)?);
+            ensure!(bytes.dtype() == DType::U8, "`{name}` must be made of u8");
+            attachments.push(Attachment { name, bytes });
+        }
     }
     while !s.ahead().is_empty() || module.functions.is_empty() {
         s.expect("func")?;
@@ -55,12 +56,20 @@ fn module(s: &mut Scanner, fill: &mut Fill) -> Result<Module> {
         while s.eat("@") {
             signatures.push(s.name()?);
         }
-        module
-            .functions
-            .push(Function { signatures, ..GraphParser::function(s, fill, &module.variables)? });
+        let function = GraphParser::function(s, fill, &module.variables)?;
+        let tensor_names = if s.eat("tensors") { s.series(Scanner::string)? } else { Vec::new() };
+        module.functions.push(Function { signatures, tensor_names, ..function });
     }
     verify(&module)?;
     Ok(module)
+}
+
+fn assigned_constant(s: &mut Scanner, fill: &mut Fill) -> Result<Constant> {
+    s.expect("=")?;
+    let mut parser =
+        GraphParser { builder: Builder::verbatim(), values: FxHashMap::default(), fill };
+    let value = parser.operand(s)?;
+    Ok(parser.builder.constant(value).expect("no other value is defined").clone())
 }
 
 struct GraphParser<'a, 'f> {
@@ -143,12 +152,7 @@ impl<'a, 'f> GraphParser<'a, 'f> {
         let none = s.ahead().starts_with(['{', ':']);
         let mut operands =
             if none { Vec::new() } else { s.series(|s| self.operand(s))? }.into_iter();
-        let mut attributes = Vec::new();
-        if s.eat("{") {
-            attributes = s.list("}", |s| {
-                Ok((s.word()?.into(), s.expect("=").and_then(|()| self.literal(s))?))
-            })?;
-        }
+        let mut attributes = if s.eat("{") { self.fields(s)? } else { Vec::new() };
         let op = Op::from_parts(name, &mut operands, &mut attributes)?;
         ensure!(operands.next().is_none(), "{name} has too many operands");
         if let Some((key, _)) = attributes.first() {
@@ -161,8 +165,13 @@ impl<'a, 'f> GraphParser<'a, 'f> {
         self.builder.op_as(op, &types)
     }
 
+    fn fields(&mut self, s: &mut Scanner) -> Result<Vec<(String, Literal)>> {
+        s.list("}", |s| Ok((s.word()?.into(), s.expect("=").and_then(|()| self.literal(s))?)))
+    }
+
     fn literal(&mut self, s: &mut Scanner) -> Result<Literal> {
         Ok(match () {
+            () if s.eat("{") => Literal::Record(self.fields(s)?),
             () if s.eat("[") => Literal::List(s.list("]", |s| self.literal(s))?),
             () if s.ahead().starts_with('(') => {
                 Literal::Region(Region::new(GraphParser::function(s, self.fill, &[])?.graph))

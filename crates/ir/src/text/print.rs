@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::{MAGIC, VERSION, default_output_name, is_word_char};
 use crate::ops::Literal;
 use crate::types::bracketed;
-use crate::{Constant, DType, Graph, Module, Text, Type, Value, Variable};
+use crate::{Attachment, Constant, DType, Graph, Module, Text, Type, Value, Variable};
 
 /// Constants of up to this many elements stand where they are used.
 const MOST_INLINE: usize = 16;
@@ -25,6 +25,12 @@ pub fn print(module: &Module, weights: Weights) -> String {
     for Variable { name: variable, initial } in &module.variables {
         let ty = Type::fixed(initial.dtype(), initial.shape());
         text += &format!("var @{} = {}\n", name(variable), constant(&ty, initial, weights));
+    }
+    for (keyword, attachments) in [("metadata", &module.metadata), ("file", &module.files)] {
+        for Attachment { name, bytes } in attachments {
+            let ty = Type::fixed(bytes.dtype(), bytes.shape());
+            text += &format!("{keyword} {} = {}\n", quoted(name), constant(&ty, bytes, weights));
+        }
     }
     for function in &module.functions {
         let signatures: Vec<String> =
@@ -55,6 +61,11 @@ pub fn print(module: &Module, weights: Weights) -> String {
                 .collect(),
         };
         Printer::graph(&mut text, &function.graph, &edges, weights, 0);
+        if !function.tensor_names.is_empty() {
+            let names: Vec<String> =
+                function.tensor_names.iter().map(|name| quoted(name)).collect();
+            text += &format!(" tensors {}", names.join(", "));
+        }
         text += "\n";
     }
     text
@@ -73,7 +84,7 @@ fn constant(ty: &Type, constant: &Constant, weights: Weights) -> String {
         return match weights {
             Weights::Omitted => format!("{ty}{{...}}"),
             Weights::Encoded => {
-                format!("{ty}{{\"{}\"}}", BASE64_STANDARD.encode(constant.to_tensor().bytes()))
+                format!("{ty:#}{{\"{}\"}}", BASE64_STANDARD.encode(constant.to_tensor().bytes()))
             }
         };
     }
@@ -87,7 +98,7 @@ fn constant(ty: &Type, constant: &Constant, weights: Weights) -> String {
                 quoted(&text.bytes().iter().map(|&byte| char::from(byte)).collect::<String>())
             })
             .collect(),
-        DType::C64 => return format!("{ty}{{\"{}\"}}", BASE64_STANDARD.encode(tensor.bytes())),
+        DType::C64 => return format!("{ty:#}{{\"{}\"}}", BASE64_STANDARD.encode(tensor.bytes())),
         DType::F64 => tensor.to_f64s().iter().map(|x| format!("{x:?}")).collect(),
         DType::F16 | DType::F32 => constant.to_f32s().iter().map(|x| format!("{x:?}")).collect(),
         _ => tensor.to_i64s().iter().map(i64::to_string).collect(),
@@ -98,7 +109,7 @@ fn constant(ty: &Type, constant: &Constant, weights: Weights) -> String {
         _ if numbers.iter().all(|number| *number == numbers[0]) => numbers.truncate(1),
         _ => (),
     }
-    format!("{ty}{{{}}}", numbers.join(","))
+    format!("{ty:#}{{{}}}", numbers.join(","))
 }
 
 fn name(text: &str) -> String {
@@ -139,7 +150,7 @@ impl<'a> Printer<'a> {
                 printer.define(input, edges.input_names.get(index)),
                 edges.after_inputs.get(index),
             );
-            format!("{name}: {}{}", graph.type_of(input), after.map_or("", String::as_str))
+            format!("{name}: {:#}{}", graph.type_of(input), after.map_or("", String::as_str))
         });
         let inputs = inputs.collect::<Vec<_>>().join(", ");
         *printer.text += &format!("({inputs}) {{");
@@ -174,15 +185,12 @@ impl<'a> Printer<'a> {
             format!("{} = {} {}", results.join(", "), op.name(), operands.join(", ")).trim_end(),
         );
         let attributes = op.attributes();
-        for (index, (key, literal)) in attributes.iter().enumerate() {
-            *self.text += &format!("{}{key} = ", if index == 0 { " {" } else { ", " });
-            self.literal(literal);
-        }
         if !attributes.is_empty() {
-            *self.text += "}";
+            *self.text += " ";
+            self.record(&attributes);
         }
         let types: Vec<String> =
-            graph.results(node).iter().map(|&v| graph.type_of(v).to_string()).collect();
+            graph.results(node).iter().map(|&v| format!("{:#}", graph.type_of(v))).collect();
         *self.text += &format!(" : {}", types.join(", "));
         let names: Vec<String> =
             graph.origin_of(node).names().iter().map(|name| quoted(name)).collect();
@@ -191,11 +199,21 @@ impl<'a> Printer<'a> {
         }
     }
 
+    fn record(&mut self, fields: &[(impl std::fmt::Display, Literal)]) {
+        *self.text += "{";
+        for (index, (key, literal)) in fields.iter().enumerate() {
+            *self.text += &format!("{}{key} = ", if index == 0 { "" } else { ", " });
+            self.literal(literal);
+        }
+        *self.text += "}";
+    }
+
     fn literal(&mut self, literal: &Literal) {
         match literal {
+            Literal::Record(fields) => self.record(fields),
             Literal::Word(word) => *self.text += word,
             Literal::Text(text) => *self.text += &quoted(text),
-            Literal::Type(ty) => *self.text += &ty.to_string(),
+            Literal::Type(ty) => *self.text += &format!("{ty:#}"),
             Literal::Region(region) => {
                 Printer::graph(self.text, region, &Edges::default(), self.weights, self.depth + 1)
             }

@@ -6,12 +6,13 @@ use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use litesmith_ir::{Module, Result};
+use litesmith_ir::{Module, Result, error};
 use litesmith_kernels::Pool;
 use rayon::prelude::*;
 
-use crate::encode::{Encoded, LENGTH_PREFIX, encode};
-use crate::model::Model;
+use super::buffers::pack;
+use super::encode::{Encoded, LENGTH_PREFIX, encode};
+use super::model::Model;
 
 /// Small pieces are gathered into writes of about this many bytes.
 const WRITE_BYTES: u64 = 128 * 1024;
@@ -19,6 +20,8 @@ const WRITE_BYTES: u64 = 128 * 1024;
 /// A `.tflite` file, laid out but with its weights not yet computed.
 pub struct File {
     encoded: Encoded,
+    /// The archive of the files that follow the weights.
+    archive: Vec<u8>,
     operators: usize,
     oldest_runtime: String,
 }
@@ -36,15 +39,19 @@ impl File {
         let model = Model::new(module)?;
         let operators = model.subgraphs.iter().map(|subgraph| subgraph.operators.len()).sum();
         let release = model.oldest_runtime();
+        let encoded = encode(module, &model)?;
+        let archive = crate::files::write(&module.files, encoded.len)
+            .map_err(|cause| error!("cannot append the model's files: {cause}"))?;
         Ok(Self {
-            encoded: encode(module, &model),
+            encoded,
+            archive,
             operators,
             oldest_runtime: format!("{}.{}", release / 100, release % 100),
         })
     }
 
     pub fn byte_len(&self) -> u64 {
-        self.encoded.len
+        self.encoded.len + self.archive.len() as u64
     }
 
     pub fn operator_count(&self) -> usize {
@@ -71,6 +78,7 @@ impl File {
                 .and_then(|_| out.write_all(bytes))
                 .inspect(|()| wrote(bytes.len() as u64))
         };
+        put(self.encoded.len, &self.archive)?;
         // Batches are taken in order, so the threads read the same weights at the same time.
         let work = |_| {
             let (mut pool, mut staged) = (Pool::default(), Vec::new());
@@ -85,9 +93,9 @@ impl File {
 
     fn batches(&self) -> Vec<Vec<Piece>> {
         let (mut batches, mut end) = (Vec::<Vec<Piece>>::new(), self.encoded.header.len() as u64);
-        for (buffer, (start, constant)) in self.encoded.buffers.iter().enumerate() {
-            for tile in constant.tiles() {
-                let place = end..start + (tile.end * constant.dtype().width()) as u64;
+        for (buffer, (start, contents)) in self.encoded.buffers.iter().enumerate() {
+            for tile in contents.tiles() {
+                let place = end..start + contents.bytes_of(tile.end);
                 end = place.end;
                 let piece = Piece { buffer, tile, place };
                 match batches.last_mut().filter(|batch| end - batch[0].place.start <= WRITE_BYTES) {
@@ -109,19 +117,22 @@ impl File {
         let first = batch[0].place.start;
         staged.clear();
         for Piece { buffer, tile, .. } in batch {
-            let (start, constant) = &self.encoded.buffers[*buffer];
+            let (start, contents) = &self.encoded.buffers[*buffer];
             if tile.start == 0 {
                 staged.resize((start - LENGTH_PREFIX - first) as usize, 0);
-                staged.extend((constant.byte_len() as u32).to_le_bytes());
+                staged.extend((contents.byte_len() as u32).to_le_bytes());
             }
             // A large tile goes out from where it lies.
-            constant.with_bytes(tile.clone(), pool, |bytes| {
-                match bytes.len() as u64 > WRITE_BYTES {
-                    true => put(first + staged.len() as u64, bytes),
-                    false => staged.write_all(bytes),
-                }
+            let mut emit = |bytes: &[u8]| match bytes.len() as u64 > WRITE_BYTES {
+                true => put(first + staged.len() as u64, bytes),
+                false => staged.write_all(bytes),
+            };
+            contents.constant.with_bytes(tile.clone(), pool, |bytes| match contents.bits {
+                None => emit(bytes),
+                Some(2) => emit(&pack::<4>(bytes)),
+                Some(_) => emit(&pack::<2>(bytes)),
             })?;
-            constant.release(tile.clone());
+            contents.constant.release(tile.clone());
         }
         if staged.is_empty() { Ok(()) } else { put(first, staged) }
     }
