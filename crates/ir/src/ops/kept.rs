@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::*;
 use crate::evaluate::Env;
-use crate::{Builder, Dims, Tensors, ensure};
+use crate::{Builder, Dims, Graph, Tensors, ensure};
 
 /// The value of one of an operator's options.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -169,6 +169,11 @@ impl Meaning for Kept {
 }
 
 impl Builder {
+    /// A copy of what has been built so far, with these outputs.
+    pub fn part(&self, outputs: &[Value]) -> Graph {
+        Self { graph: self.graph.clone(), ..Self::default() }.finish(outputs)
+    }
+
     /// A builder for a graph that takes `operands`, and what stands for each in there: its input,
     /// or a copy of a constant.
     pub fn taking(&self, operands: &[Value]) -> (Self, Vec<Value>) {

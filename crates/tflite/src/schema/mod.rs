@@ -1,6 +1,7 @@
 //! The numbers of the file format: tables, builtin operators and enumerations.
 
 pub mod builtins;
+pub mod kinds;
 pub mod tables;
 
 use litesmith_ir::DType;
@@ -63,6 +64,9 @@ impl Layout {
         names.filter(|name| name.ends_with("subgraph_index")).collect()
     }
 }
+
+/// The option that lists any number of subgraphs.
+pub const BRANCHES: &str = "branch_subgraph_indices";
 
 /// The tables that a sparse axis may keep its numbers in, from tag 1 on.
 pub const INDEX_VECTORS: [&Layout; 3] =

@@ -147,7 +147,7 @@ impl Encoder<'_> {
             ),
             ("type", Slot::Integer(if tensor.is_handle { schema::RESOURCE } else { element })),
             ("is_variable", Slot::Integer(tensor.is_variable.into())),
-            ("has_rank", Slot::Integer(1)),
+            ("has_rank", Slot::Integer(tensor.has_rank.into())),
         ];
         Ok(self.table(tables::Tensor, slots))
     }

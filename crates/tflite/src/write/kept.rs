@@ -7,7 +7,7 @@ use super::model::Operator;
 use super::options::options;
 use super::subgraph::SubgraphBuilder;
 use crate::schema::builtins::{CUSTOM, HASHTABLE_FIND};
-use crate::schema::{Builtin, Layout};
+use crate::schema::{BRANCHES, Builtin, Layout};
 
 /// An op's operand for each of the operator's inputs.
 fn placed(op: &Kept) -> Vec<Option<Value>> {
@@ -75,6 +75,11 @@ impl SubgraphBuilder<'_> {
         let results = &graph.results(node)[..graph.results(node).len() - state.len()];
         let outputs: Vec<i32> = results.iter().map(|&v| self.tensor(graph, v, name)).collect();
 
+        // Without a meaning, what looks like a scalar may be a tensor whose rank the source left open.
+        for &output in outputs.iter().filter(|_| op.meaning.is_none()) {
+            self.subgraph.tensors[output as usize].has_rank = self.type_of(output).rank() > 0;
+        }
+
         let mut operator = Operator::new(builtin, &inputs, &outputs, options![]);
         let mut intermediate = |ty: &Type| self.add_tensor("intermediate", ty.clone(), None);
         operator.intermediates = form.intermediates.iter().map(&mut intermediate).collect();
@@ -86,10 +91,14 @@ impl SubgraphBuilder<'_> {
             form.table
         );
         operator.options = form.options.clone();
-        let calls = operator.table.map(Layout::subgraph_options).unwrap_or_default();
-        ensure!(calls.len() == subgraphs.len(), "{} calls {} graphs", form.name(), calls.len());
         let indices = subgraphs.iter().map(|&index| Setting::Integer(index as i64));
-        operator.options.0.extend(calls.into_iter().map(String::from).zip(indices));
+        if operator.table.is_some_and(|layout| layout.slot(BRANCHES).is_some()) {
+            operator.options.0.push((BRANCHES.into(), Setting::List(indices.collect())));
+        } else {
+            let calls = operator.table.map(Layout::subgraph_options).unwrap_or_default();
+            ensure!(calls.len() == subgraphs.len(), "{} calls {} graphs", form.name(), calls.len());
+            operator.options.0.extend(calls.into_iter().map(String::from).zip(indices));
+        }
         operator.custom_options.clone_from(&form.custom_options);
         self.push(form.version, operator);
         Ok(())

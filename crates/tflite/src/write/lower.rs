@@ -1,11 +1,12 @@
 //! Each op as one builtin operator.
 
 use litesmith_ir::ops::*;
-use litesmith_ir::{Constant, DType, Dim, Graph, Node, Result, Value, bail};
+use litesmith_ir::{Constant, DType, Diagnostic, Dim, Graph, Node, Result, Value, error};
 
 use super::options::options;
 use crate::schema::Builtin;
 use crate::schema::builtins::*;
+use crate::schema::kinds::{self, builtin_of};
 
 pub(super) enum Input {
     Value(Value),
@@ -74,15 +75,18 @@ pub(super) fn lower(graph: &Graph, op: &Op, regions: &[usize]) -> Result<Lowered
         builtin
     };
     let (builtin, options) = match op {
-        Op::Unary(op) => return plain(unary(op.kind), inputs),
+        Op::Unary(op) => match member(kinds::UNARY, op.kind)? {
+            GELU => (GELU, options![approximate = op.kind == UnaryKind::GeluTanh]),
+            builtin => (builtin, options![]),
+        },
         Op::Binary(op) => {
             let mut options = options![fused_activation_function = op.activation];
             if matches!(op.kind, BinaryKind::Add | BinaryKind::Sub) {
                 options.0.extend(options![pot_scale_int16 = graph.dtype(op.lhs) != DType::I16].0);
             }
-            return plain(binary(op.kind).map(|builtin| (builtin, options)), inputs);
+            (member(kinds::BINARY, op.kind)?, options)
         }
-        Op::Compare(op) => (compare(op.kind), options![]),
+        Op::Compare(op) => (member(kinds::COMPARE, op.kind)?, options![]),
         Op::LeakyRelu(op) => (LEAKY_RELU, options![alpha = op.alpha.0]),
         Op::Select(op) => {
             let same = |other| graph.type_of(op.condition).same_shape(graph.type_of(other));
@@ -96,11 +100,7 @@ pub(super) fn lower(graph: &Graph, op: &Op, regions: &[usize]) -> Result<Lowered
         }
         Op::Cast(_) => (CAST, options![]),
         Op::Bitcast(_) => (BITCAST, options![]),
-        Op::Part(op) => match op.kind {
-            PartKind::Real => (REAL, options![]),
-            PartKind::Imaginary => (IMAG, options![]),
-            PartKind::Magnitude => (COMPLEX_ABS, options![]),
-        },
+        Op::Part(op) => (member(kinds::PART, op.kind)?, options![]),
         Op::Rfft2d(op) => {
             let sides = &graph.shape(op.input)[graph.rank(op.input) - 2..];
             (with(1, ints(sides.iter().filter_map(Dim::fixed)), RFFT2D), options![])
@@ -178,9 +178,10 @@ pub(super) fn lower(graph: &Graph, op: &Op, regions: &[usize]) -> Result<Lowered
         Op::SpaceToBatch(op) => (with(1, axes(&op.block), SPACE_TO_BATCH_ND), options![]),
         Op::BatchToSpace(op) => (with(1, axes(&op.block), BATCH_TO_SPACE_ND), options![]),
 
-        Op::Reduce(op) => {
-            (with(1, axes(&op.axes), reduce(op.kind)), options![keep_dims = op.keep_dims])
-        }
+        Op::Reduce(op) => (
+            with(1, axes(&op.axes), member(kinds::REDUCE, op.kind)?),
+            options![keep_dims = op.keep_dims],
+        ),
         Op::ArgReduce(op) => {
             let builtin = if op.kind == ArgKind::Max { ARG_MAX } else { ARG_MIN };
             (with(1, scalar(op.axis), builtin), options![output_type = op.to])
@@ -193,7 +194,7 @@ pub(super) fn lower(graph: &Graph, op: &Op, regions: &[usize]) -> Result<Lowered
             }
         },
 
-        Op::ReduceOver(op) => (reduce(op.reduction), options![keep_dims = true]),
+        Op::ReduceOver(op) => (member(kinds::REDUCE, op.reduction)?, options![keep_dims = true]),
         Op::Cumsum(op) => (
             with(1, scalar(op.axis), CUMSUM),
             options![exclusive = op.exclusive, reverse = op.reverse],
@@ -227,12 +228,7 @@ pub(super) fn lower(graph: &Graph, op: &Op, regions: &[usize]) -> Result<Lowered
         Op::OneHot(op) => (ONE_HOT, options![axis = op.axis]),
         Op::Overwrite(_) => (DYNAMIC_UPDATE_SLICE, options![]),
         Op::ScatterNd(_) => (SCATTER_ND, options![]),
-        Op::Segment(op) => match op.kind {
-            SegmentKind::Sum => (UNSORTED_SEGMENT_SUM, options![]),
-            SegmentKind::Product => (UNSORTED_SEGMENT_PROD, options![]),
-            SegmentKind::Max => (UNSORTED_SEGMENT_MAX, options![]),
-            SegmentKind::Min => (UNSORTED_SEGMENT_MIN, options![]),
-        },
+        Op::Segment(op) => (member(kinds::SEGMENT, op.kind)?, options![]),
         Op::Random(op) => {
             let builtin = if op.kind == RandomKind::Uniform {
                 RANDOM_UNIFORM
@@ -252,17 +248,18 @@ pub(super) fn lower(graph: &Graph, op: &Op, regions: &[usize]) -> Result<Lowered
             (WHILE, options![cond_subgraph_index = regions[0], body_subgraph_index = regions[1]])
         }
         Op::Call(_) | Op::Kept(_) | Op::IndexOf(_) | Op::Standardize(_) | Op::FakeQuantize(_) => {
-            return plain(None, inputs);
+            return Err(no_builtin());
         }
     };
     Ok(Lowered { builtin, inputs, options })
 }
 
-fn plain(builtin: Option<(Builtin, Settings)>, inputs: Vec<Input>) -> Result<Lowered> {
-    let Some((builtin, options)) = builtin else {
-        bail!("internal error: the op has no builtin operator")
-    };
-    Ok(Lowered { builtin, inputs, options })
+fn member<Kind: PartialEq>(family: &'static [(Kind, Builtin)], kind: Kind) -> Result<Builtin> {
+    builtin_of(family, kind).ok_or_else(no_builtin)
+}
+
+fn no_builtin() -> Diagnostic {
+    error!("internal error: the op has no builtin operator")
 }
 
 /// The options that every operator with a window has, and `more`.
@@ -328,80 +325,4 @@ fn slice(graph: &Graph, op: &Slice, mut inputs: Vec<Input>) -> Result<Lowered> {
         inputs,
         options: options![begin_mask = masks[0], end_mask = masks[1]],
     })
-}
-
-fn unary(kind: UnaryKind) -> Option<(Builtin, Settings)> {
-    let builtin = match kind {
-        UnaryKind::Abs => ABS,
-        UnaryKind::Neg => NEG,
-        UnaryKind::Sign => SIGN,
-        UnaryKind::Floor => FLOOR,
-        UnaryKind::Ceil => CEIL,
-        UnaryKind::Round => ROUND,
-        UnaryKind::Sqrt => SQRT,
-        UnaryKind::Rsqrt => RSQRT,
-        UnaryKind::Square => SQUARE,
-        UnaryKind::Exp => EXP,
-        UnaryKind::Log => LOG,
-        UnaryKind::Sin => SIN,
-        UnaryKind::Cos => COS,
-        UnaryKind::Tanh => TANH,
-        UnaryKind::Logistic => LOGISTIC,
-        UnaryKind::Relu => RELU,
-        UnaryKind::Relu6 => RELU6,
-        UnaryKind::ReluN1To1 => RELU_N1_TO_1,
-        UnaryKind::Elu => ELU,
-        UnaryKind::HardSwish => HARD_SWISH,
-        UnaryKind::Not => LOGICAL_NOT,
-        UnaryKind::Gelu | UnaryKind::GeluTanh => {
-            return Some((GELU, options![approximate = kind == UnaryKind::GeluTanh]));
-        }
-        _ => return None,
-    };
-    Some((builtin, options![]))
-}
-
-fn binary(kind: BinaryKind) -> Option<Builtin> {
-    Some(match kind {
-        BinaryKind::Add => ADD,
-        BinaryKind::Sub => SUB,
-        BinaryKind::Mul => MUL,
-        BinaryKind::Div => DIV,
-        BinaryKind::FloorDiv => FLOOR_DIV,
-        BinaryKind::FloorMod => FLOOR_MOD,
-        BinaryKind::Pow => POW,
-        BinaryKind::Maximum => MAXIMUM,
-        BinaryKind::Minimum => MINIMUM,
-        BinaryKind::SquaredDifference => SQUARED_DIFFERENCE,
-        BinaryKind::Prelu => PRELU,
-        BinaryKind::And => LOGICAL_AND,
-        BinaryKind::Or => LOGICAL_OR,
-        BinaryKind::Atan2 => ATAN2,
-        BinaryKind::BitXor => BITWISE_XOR,
-        BinaryKind::ShiftRight => RIGHT_SHIFT,
-        _ => return None,
-    })
-}
-
-fn compare(kind: CompareKind) -> Builtin {
-    match kind {
-        CompareKind::Equal => EQUAL,
-        CompareKind::NotEqual => NOT_EQUAL,
-        CompareKind::Less => LESS,
-        CompareKind::LessEqual => LESS_EQUAL,
-        CompareKind::Greater => GREATER,
-        CompareKind::GreaterEqual => GREATER_EQUAL,
-    }
-}
-
-fn reduce(kind: ReduceKind) -> Builtin {
-    match kind {
-        ReduceKind::Sum => SUM,
-        ReduceKind::Mean => MEAN,
-        ReduceKind::Product => REDUCE_PROD,
-        ReduceKind::Max => REDUCE_MAX,
-        ReduceKind::Min => REDUCE_MIN,
-        ReduceKind::Any => REDUCE_ANY,
-        ReduceKind::All => REDUCE_ALL,
-    }
 }

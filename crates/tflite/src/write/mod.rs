@@ -14,4 +14,5 @@ mod stream;
 mod subgraph;
 mod versions;
 
+pub(crate) use lower::{is_hybrid, written_nodes};
 pub use stream::File;

@@ -49,6 +49,7 @@ pub(super) struct Tensor {
     pub is_handle: bool,
     /// A kernel keeps its state in it.
     pub is_variable: bool,
+    pub has_rank: bool,
 }
 
 pub(super) struct Operator {

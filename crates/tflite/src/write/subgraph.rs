@@ -23,6 +23,16 @@ pub(super) struct SubgraphBuilder<'a> {
     pub handles: FxHashMap<Settings, i32>,
 }
 
+/// Which outputs of a region need no operator to write them.
+#[derive(Clone, Copy)]
+enum HandsOn {
+    Nothing,
+    /// An input in its own place, which a loop then never copies.
+    InPlace,
+    /// The kernel that looks at the region's operators would not know a copy.
+    Anything,
+}
+
 impl<'a> SubgraphBuilder<'a> {
     pub fn new(model: &'a mut Model, name: &str) -> Self {
         Self {
@@ -89,13 +99,14 @@ impl<'a> SubgraphBuilder<'a> {
     }
 
     /// Returns the new subgraph's index.
-    fn region(&mut self, graph: &Graph, name: &str, is_loop_body: bool) -> Result<usize> {
+    fn region(&mut self, graph: &Graph, name: &str, hands_on: HandsOn) -> Result<usize> {
         let mut builder = SubgraphBuilder::new(self.model, name);
         builder.subgraph.inputs =
             graph.inputs().iter().map(|&input| builder.tensor(graph, input, "input")).collect();
-        // A loop's body may hand an input on in its place, which the runtime then never copies.
-        builder.compute(graph, graph.outputs(), |place| {
-            is_loop_body && graph.inputs()[place] == graph.outputs()[place]
+        builder.compute(graph, graph.outputs(), |place| match hands_on {
+            HandsOn::Nothing => false,
+            HandsOn::InPlace => graph.inputs()[place] == graph.outputs()[place],
+            HandsOn::Anything => true,
         })?;
         let subgraph = builder.subgraph;
         self.model.subgraphs.push(subgraph);
@@ -140,6 +151,7 @@ impl<'a> SubgraphBuilder<'a> {
             sparsity: None,
             is_handle: false,
             is_variable: false,
+            has_rank: true,
         });
         self.subgraph.tensors.len() as i32 - 1
     }
@@ -178,8 +190,12 @@ impl<'a> SubgraphBuilder<'a> {
             ensure!(!shifted, "a .tflite file cannot store zero points for blocks");
         }
         let regions = op.written_regions().into_iter().enumerate().map(|(index, region)| {
-            let is_loop_body = matches!(op, Op::While(_)) && index == 1;
-            self.region(region, &format!("{name}/{index}"), is_loop_body)
+            let hands_on = match op {
+                Op::While(_) if index == 1 => HandsOn::InPlace,
+                Op::Kept(op) if !op.bodies.is_empty() => HandsOn::Anything,
+                _ => HandsOn::Nothing,
+            };
+            self.region(region, &format!("{name}/{index}"), hands_on)
         });
         let regions = regions.collect::<Result<Vec<_>>>()?;
         if let Op::Kept(_) = op {
