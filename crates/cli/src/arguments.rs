@@ -5,8 +5,7 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 use litesmith::ir::{Dim, InputShapes};
-use litesmith::{
-    CompareOptions, Format, ImageFit, Images, IoType, Options, PASSES, Quantize, RunOptions,
+use litesmith::{CompareOptions, Effort, Format, ImageFit, Images, IoType, Options, PASSES, Quantize, RunOptions,
     Selection,
 };
 
@@ -66,26 +65,12 @@ pub struct Convert {
     /// The output's format [default: from OUT's extension]
     #[arg(long, value_name = "FORMAT", value_parser = choice(Format::CHOICES))]
     to: Option<Format>,
-    /// int8 needs --calibration
-    #[arg(long, value_name = "MODE", default_value = "none", value_parser = choice(Quantize::CHOICES))]
-    quantize: Quantize,
-    /// Typical inputs, a sample per row: an .npz keyed by input name, an .npy, or a folder of these or of images
-    #[arg(long, value_name = "PATH")]
-    calibration: Option<PathBuf>,
-    #[command(flatten)]
-    images: ImageArguments,
     /// Make channels-first image inputs and outputs channels-last
     #[arg(long)]
     channels_last: bool,
     /// Read the written file back, and check that it computes what the source does
     #[arg(long)]
     verify: bool,
-    /// How much work goes into accuracy; fast is one pass over the data
-    #[arg(long, default_value = "fast", value_parser = ["fast"])]
-    effort: String,
-    /// The type of a quantized model's float inputs and outputs
-    #[arg(long, value_name = "TYPE", default_value = "float32", value_parser = choice(IoType::CHOICES))]
-    io_type: IoType,
     /// What the model will run on
     #[arg(long, default_value = "cpu", value_parser = ["cpu"])]
     target: String,
@@ -97,6 +82,47 @@ pub struct Convert {
     /// Write the time of each stage, for Perfetto or chrome://tracing
     #[arg(long, value_name = "FILE.json")]
     pub trace: Option<PathBuf>,
+    #[command(flatten, next_help_heading = "Quantization")]
+    quantization: Quantization,
+    #[command(flatten, next_help_heading = "Calibration images")]
+    images: ImageArguments,
+}
+
+#[derive(Args)]
+struct Quantization {
+    /// int8 and int16x8 need calibration data or trained ranges; the other modes gain from data
+    #[arg(long, value_name = "MODE", default_value = "none", value_parser = choice(Quantize::CHOICES))]
+    quantize: Quantize,
+    /// Typical inputs, a sample per row: an .npz keyed by input name, an .npy, or a folder of these or of images
+    #[arg(long, value_name = "PATH")]
+    calibration: Option<PathBuf>,
+    /// How much work goes into accuracy; fast is one pass over the data
+    #[arg(long, default_value = "balanced", value_parser = choice(Effort::CHOICES))]
+    effort: Effort,
+    /// The type of a quantized model's float inputs and outputs
+    #[arg(long, value_name = "TYPE", default_value = "float32", value_parser = choice(IoType::CHOICES))]
+    io_type: IoType,
+    /// Fix an input's range, in place of a measured one. Repeatable
+    #[arg(long, value_name = "NAME=MIN,MAX", value_parser = litesmith::parse_input_range)]
+    input_range: Vec<(String, [f32; 2])>,
+    /// Leave no op in floats, or refuse
+    #[arg(long)]
+    integer_only: bool,
+    /// Give the fewest layers more bits that bring every output to this SQNR
+    #[arg(long, value_name = "DB", allow_hyphen_values = true, value_parser = litesmith::parse_number)]
+    min_sqnr: Option<f32>,
+    /// The mode or granularity of layers, by name and op
+    #[arg(long, value_name = "FILE.toml")]
+    recipe: Option<PathBuf>,
+    /// Write this run's choices as a recipe
+    #[arg(long, value_name = "FILE.toml")]
+    save_recipe: Option<PathBuf>,
+    /// Use saved ranges, beside or in place of calibration data. Repeatable
+    #[arg(long, value_name = "FILE.json")]
+    statistics: Vec<PathBuf>,
+    /// Write the ranges that were measured and merged
+    #[arg(long, value_name = "FILE.json")]
+    save_statistics: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -204,22 +230,12 @@ pub struct Opt {
 pub const NOT_BUILT: &[&str] = &[
     "stablehlo",
     "saved-model",
-    "float16",
-    "dynamic",
-    "int16x8",
-    "weight-int8",
-    "weight-int4",
-    "balanced",
-    "thorough",
-    "int16",
     "gpu",
     "micro",
     "ethos-u",
-    "--input-range",
-    "--integer-only",
+    
     "--runtime-version",
-    "--recipe",
-    "--min-sqnr",
+    
     "--define",
     "--report",
 ];
@@ -248,13 +264,13 @@ impl Source {
 
 impl Convert {
     pub fn options(&self) -> Options {
+let how = &self.quantization;
         Options {
             selection: self.source.selection(),
             format: self.to,
-            quantize: self.quantize,
-            calibration: self.calibration.clone(),
-            io_type: self.io_type,
-            images: self.images.images(),
+            quantize: how.quantize, effort: how.effort, calibration: how.calibration.clone(), statistics: how.statistics.clone(), save_statistics: how.save_statistics.clone(),
+io_type: how.io_type, input_ranges: how.input_range.clone(), integer_only: how.integer_only, recipe: how.recipe.clone(), save_recipe: how.save_recipe.clone(), min_sqnr: how.min_sqnr.map(f64::from),
+images: self.images.images(),
             channels_last: self.channels_last,
             verify: self.verify,
             threads: self.threads.count(),

@@ -10,6 +10,10 @@ pub fn shown(name: &str) -> String {
     name.replace(char::is_control, "\u{fffd}")
 }
 
+pub fn sample_count(count: usize) -> String {
+    format!("{count} sample{}", if count == 1 { "" } else { "s" })
+}
+
 pub fn counted<K: std::fmt::Display>(counts: impl IntoIterator<Item = (K, usize)>) -> String {
     let mut counts: Vec<(K, usize)> = counts.into_iter().collect();
     counts.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
@@ -83,10 +87,8 @@ pub fn inspection_json(model: &Inspection, target: &str) -> Value {
 }
 
 pub fn comparison(found: &Comparison, with_layers: bool) -> String {
-    let plural = if found.samples == 1 { "" } else { "s" };
-    let mut lines =
-        vec![format!("signature {}, {} sample{plural}", shown(&found.signature), found.samples)];
-    for (kind, rows) in [("layer", &found.layers), ("output", &found.outputs)] {
+    let mut lines = vec![format!("signature {}, {}", shown(&found.signature), sample_count(found.samples))];
+for (kind, rows) in [("layer", &found.layers), ("output", &found.outputs)] {
         lines.extend(
             rows.iter().map(|(name, error)| format!("  {kind:8} {}: {error}", shown(name))),
         );

@@ -1,8 +1,10 @@
 //! Runs graphs, float or quantized: for users, for calibration, and to check rewrites.
 
 mod deviation;
+mod edges;
 mod integer;
 mod layers;
+mod lockstep;
 mod program;
 mod session;
 mod simulate;
@@ -12,6 +14,8 @@ pub use deviation::Deviation;
 pub use layers::{Layers, RESCALED};
 use litesmith_ir::{Graph, Machine, Result, Tensor};
 use litesmith_kernels::Cpu;
+pub use edges::{from_edge, to_edge};
+pub use lockstep::Lockstep;
 pub use program::{Observer, Program};
 pub use session::Session;
 pub use step::Step;

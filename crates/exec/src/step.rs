@@ -20,7 +20,7 @@ pub struct Step {
 
 enum Kernel {
     Plain(Plain),
-    Integer(IntegerLayer),
+    Integer(Box<IntegerLayer>),
     /// A program that stands for the op, and the operands that it takes.
     Simulated(Program, Values),
 }
@@ -48,8 +48,8 @@ impl Step {
     pub fn new(graph: &Graph, node: Node, machine: &mut Machine) -> Result<Self> {
         let op = graph.op_of(node);
         let kernel = if let Some(layer) = IntegerLayer::new(graph, node) {
-            Kernel::Integer(layer)
-        } else if simulate::is_needed(graph, node) {
+            Kernel::Integer(layer.into())
+ } else if simulate::is_needed(graph, node) {
             let (stand_in, operands) = simulate::in_floats(graph, node)?;
             Kernel::Simulated(Program::of_region(Region::new(stand_in))?, operands)
         } else {

@@ -6,6 +6,7 @@
 //! and [`rewrite`] applies rules from a worklist. Nothing here knows a file format or a device.
 
 mod builder;
+mod choices;
 pub mod compose;
 mod diagnostic;
 mod dim;

@@ -88,6 +88,13 @@ pub(crate) fn for_channel_runs(
 /// Multiplies each channel by its factor; see [`for_channel_runs`] for `first` and `run`.
 pub fn scale_channels(cpu: Cpu, values: &mut [f32], first: usize, run: usize, factors: &[f32]) {
     let len = values.len();
+    if run == 1 {
+        // A factor for each element of a row, so it is whole rows that make the runs.
+        return dispatch!(cpu.level, _ => for_channel_runs(len, first, [1, factors.len()], #[inline(always)] |range, _| {
+            let factors = &factors[(first + range.start) % factors.len()..];
+            values[range].iter_mut().zip(factors).for_each(|(x, factor)| *x *= factor);
+        }));
+    }
     dispatch!(cpu.level, _ => for_channel_runs(
         len,
         first,

@@ -9,6 +9,12 @@ use crate::elementwise::for_channel_runs;
 /// integer in the low bits. Unlike a cast, that vectorises on every instruction set.
 const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
 
+/// The nearest whole number between two small ones.
+#[inline(always)]
+pub fn nearest(x: f32, low: f32, high: f32) -> f32 {
+    crate::Clamp { low, high }.apply(x) + ROUNDER - ROUNDER
+}
+
 /// The grids of a tensor's channels. The channel changes every `run` elements.
 #[derive(Clone, Copy)]
 pub struct Grids<'a> {
@@ -92,4 +98,18 @@ fn convert<T: Copy, U>(
             }
         },
     ));
+}
+
+/// Of some `steps`, the one with which rounding to `low..=high` changes the values least. Each
+/// squared error counts as much as its `importance`.
+pub fn best_step(cpu: Cpu, values: &[f32], importance: Option<&[f32]>, [low, high]: [f32; 2], steps: &[f32; 16]) -> f32 {
+    let (mut errors, inverses) = ([0.0; 16], steps.map(f32::recip));
+    dispatch!(cpu.level, _ => for (index, &x) in values.iter().enumerate() {
+        let weight = importance.map_or(1.0, |importance| importance[index]);
+        for ((sum, step), inverse) in errors.iter_mut().zip(steps).zip(&inverses) {
+            let error = x - nearest(x * inverse, low, high) * step;
+            *sum += weight * error * error;
+        }
+    });
+    steps[(1..16).fold(0, |best, index| if errors[index] < errors[best] { index } else { best })]
 }

@@ -123,3 +123,64 @@ fn extremes<S: Simd>(simd: S, values: &[f32]) -> Extremes {
     }
     found
 }
+
+/// Merges the rows of `values` into the least and greatest of each column. Returns false if there
+/// was a NaN or an infinity.
+pub fn merge_columns(cpu: Cpu, values: &[f32], least: &mut [f32], greatest: &mut [f32]) -> bool {
+    let columns = least.len();
+    if columns < LANES && values.len() > 4 * LANES * columns {
+        // Several short rows side by side fill the vectors.
+        let (whole, rest) = values.split_at(values.len() - values.len() % (LANES * columns));
+        let [mut low, mut high] = [&*least, &*greatest].map(|bounds| bounds.repeat(LANES));
+        let finite = merge_columns(cpu, whole, &mut low, &mut high);
+        return [&low, &high, rest].iter().fold(finite, |finite, rows| finite & merge_columns(cpu, rows, least, greatest));
+    }
+    dispatch!(cpu.level, _ => {
+        let mut fours = values.chunks_exact(4 * columns);
+        for four in &mut fours {
+            merge_rows::<4>(std::array::from_fn(|row| &four[row * columns..]), least, greatest);
+        }
+        for row in fours.remainder().chunks_exact(columns) {
+            merge_rows([row], least, greatest);
+        }
+    });
+    !greatest.iter().any(|x| x.is_nan())
+}
+
+#[inline(always)]
+fn merge_rows<const N: usize>(mut rows: [&[f32]; N], least: &mut [f32], greatest: &mut [f32]) {
+    let greatest = &mut greatest[..least.len()];
+    rows.iter_mut().for_each(|row| *row = &row[..least.len()]);
+    for column in 0..least.len() {
+        // Only a NaN or an infinity times zero is not zero, and a NaN in `greatest` stays there.
+        let (mut low, mut high, mut poison) = (least[column], greatest[column], 0.0);
+        for row in rows {
+            let x = row[column];
+            low = if x < low { x } else { low };
+            high = if x > high { x } else { high };
+            poison += x * 0.0;
+        }
+        (least[column], greatest[column]) = (low + 0.0, high + poison);
+    }
+}
+
+/// Visits the values that lie outside `[low, high]`, which should be few, and counts those that
+/// are not zero.
+pub fn visit_beyond(cpu: Cpu, values: &[f32], [low, high]: [f32; 2], mut visit: impl FnMut(f32)) -> u64 {
+    let (mut nonzero, (chunks, rest)) = (0, values.as_chunks::<LANES>());
+    let mut padded = [0.0; LANES];
+    padded[..rest.len()].copy_from_slice(rest);
+    dispatch!(cpu.level, _ => for chunk in chunks.iter().chain([&padded]) {
+        let (mut beyond, mut count) = (0u32, 0u32);
+        for (lane, &x) in chunk.iter().enumerate() {
+            beyond |= u32::from((x < low) | (x > high)) << lane;
+            count += u32::from(x != 0.0);
+        }
+        nonzero += u64::from(count);
+        while beyond != 0 {
+            visit(chunk[beyond.trailing_zeros() as usize]);
+            beyond &= beyond - 1;
+        }
+    });
+    nonzero
+}

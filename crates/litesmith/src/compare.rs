@@ -6,7 +6,7 @@ use litesmith_exec::{Deviation, Layers, Session};
 use litesmith_ir::{Function, Machine, Module, Tensor, Type, ensure, error};
 use litesmith_kernels::Cpu;
 use litesmith_optimize::make_channels_last;
-use litesmith_quantize::Samples;
+use litesmith_quantize::{POOR_SQNR_DB, Samples};
 
 use crate::data::{Dataset, from_edge, random_inputs, to_edge};
 use crate::threads::on_threads;
@@ -16,9 +16,6 @@ use crate::{Images, Result, Selection, run_pass, source};
 const RANDOM_SAMPLES: usize = 4;
 /// Float models that agree to fewer decibels differ by more than rounding.
 pub(crate) const FLOAT_SQNR_DB: f64 = 60.0;
-/// Below this, quantization is likely to cost accuracy that users notice.
-pub(crate) const QUANTIZED_SQNR_DB: f64 = 15.0;
-
 #[derive(Clone, Debug, Default)]
 pub struct CompareOptions {
     /// Applies to both models.
@@ -179,7 +176,7 @@ fn compare_sessions([mut a, mut b]: [Session; 2], options: &CompareOptions) -> R
         outputs: first.output_names.iter().cloned().zip(deviations).collect(),
         layers: layers.finish(),
         min_sqnr: options.min_sqnr.unwrap_or(if rounds {
-            QUANTIZED_SQNR_DB
+            POOR_SQNR_DB
         } else {
             FLOAT_SQNR_DB
         }),

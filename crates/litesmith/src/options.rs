@@ -2,96 +2,85 @@
 
 use std::path::{Path, PathBuf};
 
-use litesmith_ir::{DType, Dim, error};
+use litesmith_ir::{Dim, choices, ensure, error};
+use litesmith_quantize::{Recipe, Settings};
 
-use crate::{Images, Result, Selection};
+use crate::{Effort, Images, IoType, Quantize, Result, Selection};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub selection: Selection,
     /// By default, what the output's extension says.
     pub format: Option<Format>,
+    /// Make channels-first image inputs and outputs channels-last.
+    pub channels_last: bool,
     pub quantize: Quantize,
+    pub effort: Effort,
     /// An `.npz` file keyed by input name or an `.npy` file, with a sample per row; or a folder of
     /// these or of images.
     pub calibration: Option<PathBuf>,
     pub images: Images,
-    /// Make channels-first image inputs and outputs channels-last.
-    pub channels_last: bool,
+    /// Statistics from earlier runs, which are merged with those of the calibration data.
+    pub statistics: Vec<PathBuf>,
+    pub save_statistics: Option<PathBuf>,
+    pub io_type: IoType,
+    /// Fixed ranges for inputs, in place of measured ones.
+    pub input_ranges: Vec<(String, [f32; 2])>,
+    /// Leave no op in floats, or refuse.
+    pub integer_only: bool,
+    /// A TOML file that says how to quantize particular layers.
+    pub recipe: Option<PathBuf>,
+    pub save_recipe: Option<PathBuf>,
+    /// Give the fewest layers more bits that bring every output to this SQNR, in decibels.
+    pub min_sqnr: Option<f64>,
     /// Read the file back and run it beside the source, before it replaces the output.
     pub verify: bool,
-    pub io_type: IoType,
     /// By default, one for each core. The output does not depend on it.
     pub threads: Option<usize>,
 }
 
-/// Declares an option's values with the names that users type.
-macro_rules! choices {
-    ($($(#[$meta:meta])* $enum:ident { $($(#[$doc:meta])* $variant:ident $name:literal),* $(,)? })*) => {$(
-        $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum $enum {
-            $($(#[$doc])* $variant),*
-        }
-
-        impl $enum {
-            pub const CHOICES: &[(&str, Self)] = &[$(($name, Self::$variant)),*];
-        }
-    )*};
-}
-
-pub(crate) use choices;
-
 choices! {
- Format {
+    Format {
         Tflite "tflite",
         /// litesmith's own text form, with all weights.
         Ir "ir",
     }
-    #[derive(Default)]
-    Quantize {
-        #[default]
-        None "none",
-        /// Weights and activations in int8, with ranges measured on calibration data.
-        Int8 "int8",
-    }
-    /// The type that a quantized model's float inputs and outputs get.
-    #[derive(Default)]
-    IoType {
-        #[default]
-        Float32 "float32",
-        Int8 "int8",
-        Uint8 "uint8",
-    }
-}
-
-impl IoType {
-    pub(crate) fn dtype(self) -> DType {
-        match self {
-            Self::Float32 => DType::F32,
-            Self::Int8 => DType::I8,
-            Self::Uint8 => DType::U8,
-        }
-    }
 }
 
 impl Options {
-    /// Refuses options that contradict each other, so that none is silently ignored.
-    pub(crate) fn check(&self) -> Result<()> {
-        match (self.quantize, &self.calibration, self.io_type) {
-            (Quantize::Int8, None, _) => Err(error!("int8 needs calibration data").help(
-                "pass `--calibration data.npz`, with some typical inputs under each input's name",
-            )),
-            (Quantize::None, Some(_), _) => {
-                Err(error!("calibration data is only used to quantize")
-                    .help("add `--quantize int8`"))
-            }
-            (Quantize::None, _, IoType::Int8 | IoType::Uint8) => {
-                Err(error!("only a quantized model can have integer inputs and outputs")
-                    .help("add `--quantize int8`"))
-            }
-            _ => Ok(()),
+    /// How to quantize, if at all. Options that contradict each other are refused, so that none is
+    /// silently ignored.
+    pub(crate) fn settings(&self) -> Result<Option<Settings>> {
+        let mut recipe = self.recipe.as_deref().map_or(Ok(Recipe::default()), Recipe::read)?;
+        if self.quantize != Quantize::None {
+            ensure!([Quantize::None, self.quantize].contains(&recipe.mode), "the recipe's mode is {}, not {}", recipe.mode.name(), self.quantize.name());
+            recipe.mode = self.quantize;
         }
+        let (quantizes, has_data) = (recipe.modes().any(|mode| mode != Quantize::None), self.calibration.is_some());
+        let (integers, measures) = (recipe.needs_ranges(), has_data || !self.statistics.is_empty());
+        let (add_int8, add_data) = ("add `--quantize int8`", "add `--calibration PATH`");
+        let edges_fit = match self.io_type {
+            IoType::Float32 => true,
+            IoType::Int8 | IoType::Uint8 => integers,
+            IoType::Int16 => recipe.modes().any(|mode| mode == Quantize::Int16x8),
+        };
+        let conflicts = [
+            (measures && !quantizes, "calibration data is only used to quantize", add_int8),
+            (!edges_fit && !integers, "only a model with integer activations can have integer inputs and outputs", add_int8),
+            (!edges_fit, "int16 inputs and outputs need int16 activations", "use `--quantize int16x8`"),
+            (self.integer_only && recipe.mode.activations().is_none(), "`--integer-only` needs int8 or int16x8", add_int8),
+            (!self.input_ranges.is_empty() && !integers, "`--input-range` needs int8 or int16x8", add_int8),
+            (self.min_sqnr.is_some() && !has_data, "`--min-sqnr` needs data to measure on", add_data),
+            (self.images != Images::default() && !has_data, "the `--image` options need a folder of images", add_data),
+            (self.save_statistics.is_some() && !measures, "there are no statistics to save", add_data),
+            (self.save_recipe.is_some() && !quantizes, "there is no recipe to save", add_int8),
+        ];
+        if let Some((_, conflict, remedy)) = conflicts.into_iter().find(|conflict| conflict.0) {
+            return Err(error!("{conflict}").help(remedy));
+        }
+        let Self { effort, io_type, integer_only, min_sqnr, .. } = *self;
+        let input_ranges = self.input_ranges.clone();
+        Ok(quantizes.then_some(Settings { recipe, effort, io_type, integer_only, input_ranges, min_sqnr, only_trained: false }))
     }
 
     pub(crate) fn format_for(&self, output: &Path) -> Result<Format> {
@@ -111,6 +100,13 @@ pub fn parse_number(text: &str) -> Result<f32> {
     let number =
         parts.map(|(top, bottom)| (top / bottom) as f32).filter(|number| number.is_finite());
     number.ok_or_else(|| error!("`{text}` is not a finite number"))
+}
+
+/// Parses `NAME=MIN,MAX`.
+pub fn parse_input_range(text: &str) -> Result<(String, [f32; 2])> {
+    let parts = text.rsplit_once('=').and_then(|(name, range)| Some((name, range.split_once(',')?)));
+    let (name, (min, max)) = parts.ok_or_else(|| error!("expected NAME=MIN,MAX, as in x=-1,1"))?;
+    Ok((name.into(), [parse_number(min)?, parse_number(max)?]))
 }
 
 /// Parses `NAME=1,?,<=512,3`: sizes that are fixed, open, or open up to a bound.

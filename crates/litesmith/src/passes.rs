@@ -3,6 +3,8 @@
 use litesmith_ir::rewrite::{Attempt, Pass};
 use litesmith_ir::{Graph, Module, bail};
 use litesmith_optimize as optimize;
+use litesmith_ir::ops::{Op, Unary, UnaryKind};
+use litesmith_quantize::Settings;
 use litesmith_target::Target;
 
 use crate::Result;
@@ -64,4 +66,25 @@ pub fn run_pass(module: &mut Module, name: &str, report: &mut dyn FnMut(Attempt)
         .functions
         .iter_mut()
         .try_for_each(|function| apply_pass(&mut function.graph, name, &rules, report))
+}
+
+/// Like `fit`, but leaves whole the ops that the quantizer has its own plans for.
+pub(crate) fn fit_for_quantizing(module: &mut Module, settings: &Settings) -> Result<()> {
+    let target = Target::cpu();
+    let stays_whole = |op: &Op| match op {
+        Op::FakeQuantize(_) | Op::Unary(Unary { kind: UnaryKind::Silu, .. }) => true,
+Op::Standardize(_) => !settings.integer_only,
+        _ => false,
+    };
+    // Grids that the model came with have only now become ops that rules can see past.
+    let mut tidying = optimize::all_for_quantizing();
+    if settings.recipe.mode.activations().is_some() && !settings.only_trained {
+        tidying.extend(optimize::for_integers());
+    }
+    let fitting = target.fitting().into_iter().map(|rule| rule.sparing(stays_whole)).collect();
+    let passes = if settings.recipe.needs_ranges() { vec![tidying, fitting] } else { vec![fitting] };
+    for pass in passes.into_iter().map(Pass::new) {
+        module.functions.iter_mut().try_for_each(|function| pass.run(&mut function.graph, &mut |_| ()))?;
+    }
+    Ok(())
 }

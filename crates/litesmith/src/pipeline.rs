@@ -3,16 +3,17 @@
 use std::io::Write;
 use std::path::Path;
 
-use litesmith_ir::{Function, Module, Origin, error, text, verify};
-use litesmith_quantize::{Samples, calibrate, quantize};
+use litesmith_ir::events::stage;
+use litesmith_ir::{Module, Op, Origin, error, text, verify};
+use litesmith_quantize::{Assessment, Recipe, Settings};
 use litesmith_target::Target;
 use tempfile::NamedTempFile;
 
-use crate::data::Dataset;
 use crate::output::Output;
+use crate::quantizing::quantize;
+use crate::source::{self, Source};
 use crate::threads::on_threads;
-use crate::{Comparison, Event, Format, Listener, Options, Result, run_pass, source};
-use litesmith_ir::events::stage;
+use crate::{Comparison, Event, Format, Listener, Options, Quantize, Result, run_pass};
 
 #[derive(Debug, Default)]
 pub struct Summary {
@@ -28,7 +29,11 @@ pub struct Summary {
     /// How the written file differs from the source, if it was verified.
     pub verified: Vec<Comparison>,
     pub calibration: Vec<InputRange>,
-    /// The ops of a quantized model that still compute in floats.
+    /// By signature: how the quantized model differs from the float one on calibration data.
+pub accuracy: Vec<(String, Assessment)>,
+/// The layers that were given more bits to reach the wanted SQNR.
+pub widened: Vec<String>,
+/// The ops of a quantized model that still compute in floats.
     pub float_ops: Vec<(&'static str, Origin)>,
 }
 
@@ -48,92 +53,58 @@ pub fn convert(
     options: &Options,
     listener: &Listener,
 ) -> Result<Summary> {
-    options.check()?;
+    let settings = options.settings()?;
     let (format, output) = (options.format_for(output)?, Output::new(output)?);
+    let [recipe_file, statistics_file] = [&options.save_recipe, &options.save_statistics].map(|path| path.as_deref().map(Output::new).transpose());
+    let (recipe_file, statistics_file) = (recipe_file?, statistics_file?);
     on_threads(options.threads, || {
-        let target = Target::cpu();
-        let mut module = stage(listener, "read", None, || source::read(model, &options.selection))?;
-        let mut summary = Summary {
-            bytes_before: source::size(model),
-            ops_before: module.op_count(),
-            ..Summary::default()
-        };
+        let (kind, mut module) = stage(listener, "read", None, || source::open(model, &options.selection))?;
+        let mut summary = Summary { bytes_before: source::size(model), ops_before: module.op_count(), ..Summary::default() };
         if options.channels_last {
-            for function in &mut module.functions {
-                summary.turned.extend(litesmith_optimize::make_channels_last(function)?);
-            }
-            if summary.turned.is_empty() {
-                listener(Event::Warning(error!(
-                    "no input or output is a channels-first image, so `--channels-last` changes nothing"
-                )));
-            }
+            make_channels_last(&mut module, &mut summary, listener)?;
         }
         let source = options.verify.then(|| module.clone());
-        let optimize = if options.calibration.is_some() { "unroll" } else { "optimize" };
-        for (name, pass) in [("optimize", optimize), ("fit", "fit")] {
-            stage(listener, name, None, || run_pass(&mut module, pass, &mut |_| ()))?;
+        let settings = settings.or_else(|| trained_settings(kind, &module));
+        let rounds = settings.is_some();
+        let optimize = if settings.as_ref().is_some_and(|settings| settings.recipe.needs_ranges()) { "unroll" } else { "optimize" };
+        stage(listener, "optimize", None, || run_pass(&mut module, optimize, &mut |_| ()))?;
+        let kept = match settings {
+            Some(settings) => Some(quantize(&mut module, model, settings, options, &mut summary, listener)?),
+            None => stage(listener, "fit", None, || run_pass(&mut module, "fit", &mut |_| ())).map(|()| None)?,
+        };
+        stage(listener, "check", None, || verify(&module).and_then(|()| Target::cpu().check(&module)))?;
+        let mut drafts = vec![(write(&module, format, &output, &mut summary, listener)?, &output)];
+        if let Some(source) = &source {
+            let (written, quantized) = (drafts[0].0.path(), rounds.then_some(&module));
+            summary.verified = stage(listener, "verify", None, || crate::verify::verify(written, source, quantized, options))?;
         }
-        if let Some(path) = &options.calibration {
-            // What the target cannot run should not cost a calibration to find out.
-            target.check(&module)?;
-
-            for function in &mut module.functions {
-                quantize_function(function, path, &target, options, &mut summary, listener)?;
+        let texts = kept.map_or([None, None], |kept| [Some(kept.recipe), kept.statistics]);
+        for (file, text) in [&recipe_file, &statistics_file].into_iter().zip(texts) {
+            if let Some((file, text)) = file.as_ref().zip(text) {
+                drafts.push((file.draft(text.len() as u64, |mut out| out.write_all(text.as_bytes()))?, file));
             }
         }
-        stage(listener, "check", None, || verify(&module).and_then(|()| target.check(&module)))?;
-        let draft = write(&module, format, &output, &mut summary, listener)?;
-        if let Some(source) = &source {
-            let quantized = options.calibration.is_some().then_some(&module);
-            summary.verified = stage(listener, "verify", None, || {
-                crate::verify::verify(draft.path(), source, quantized, options)
-            })?;
-        }
-        output.replace_with(draft).map(|()| summary)
+        drafts.into_iter().rev().try_for_each(|(draft, file)| file.replace_with(draft)).map(|()| summary)
     })
 }
 
-fn quantize_function(
-    function: &mut Function,
-    path: &Path,
-    target: &Target,
-    options: &Options,
-    summary: &mut Summary,
-    listener: &Listener,
-) -> Result<()> {
-    if !function.reads.is_empty() {
-        return Err(error!(
-            "signature `{}` keeps state in variables, which cannot be calibrated",
-            function.name()
-        )
-        .help("pass the state in and out as tensors, or convert without quantizing"));
+fn make_channels_last(module: &mut Module, summary: &mut Summary, listener: &Listener) -> Result<()> {
+    for function in &mut module.functions {
+        summary.turned.extend(litesmith_optimize::make_channels_last(function)?);
     }
-    let samples = Dataset::open(path, function, &options.images)
-        .map_err(|error| error.context("cannot calibrate"))?;
-    let statistics = stage(listener, "calibrate", Some(samples.count() as u64), || {
-        calibrate(&function.graph, &samples, &|| listener(Event::Advanced { steps: 1 }))
-    })?;
-    for (input, &value) in function.input_names.iter().zip(function.graph.inputs()) {
-        let range = statistics.extremes(value);
-        if range.min == range.max && function.graph.dtype(value).is_float() {
-            let warning = error!("the calibration data for `{input}` is {} throughout", range.min);
-            listener(Event::Warning(
-                warning.help("calibrate on real inputs, prepared as the app prepares them"),
-            ));
-        }
-        summary.calibration.push(InputRange {
-            input: input.clone(),
-            samples: samples.rows(),
-            min: range.min,
-            max: range.max,
-        });
+    if summary.turned.is_empty() {
+        listener(Event::Warning(error!("no input or output is a channels-first image, so `--channels-last` changes nothing")));
     }
-    let quantized = stage(listener, "quantize", None, || {
-        quantize(&function.graph, &statistics, target, options.io_type.dtype())
-    })?;
-    function.graph = quantized.graph;
-    summary.float_ops.extend(quantized.float_ops);
     Ok(())
+}
+
+/// ONNX spells an integer op as a float one between roundings, and runtimes are to join those.
+fn trained_settings(kind: Source, module: &Module) -> Option<Settings> {
+    let mut rounds = false;
+    for function in module.functions.iter().filter(|_| kind == Source::Onnx) {
+        function.graph.walk(&mut |graph, node| rounds |= matches!(graph.op_of(node), Op::Quantize(_)));
+    }
+    rounds.then(|| Settings { recipe: Recipe::uniform(Quantize::Int8), only_trained: true, ..Settings::default() })
 }
 
 fn write(

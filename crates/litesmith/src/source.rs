@@ -28,25 +28,8 @@ fn main_file(model: &Path) -> Result<PathBuf> {
     Err(error)
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Source {
-    Tflite,
-    Onnx,
-    Keras,
-    TensorFlow,
-    Ir,
-}
-
-impl Source {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Tflite => "tflite",
-            Self::Onnx => "onnx",
-            Self::Keras => "keras",
-            Self::TensorFlow => "tensorflow",
-            Self::Ir => "ir",
-        }
-    }
+litesmith_ir::choices! {
+    Source { Tflite "tflite", Onnx "onnx", Keras "keras", TensorFlow "tensorflow", Ir "ir" }
 }
 
 pub fn read(model: &Path, selection: &Selection) -> Result<Module> {
@@ -105,15 +88,25 @@ fn read_ir(path: &Path, file: &[u8], selection: &Selection) -> Result<Module> {
     Ok(module)
 }
 
-/// The bytes of the files that make up a model.
-pub(crate) fn size(model: &Path) -> u64 {
-    let len = |path: &Path| path.metadata().map_or(0, |metadata| metadata.len());
+/// The files that make up a model: for a SavedModel, its variables too.
+fn files(model: &Path) -> Vec<PathBuf> {
     let path = main_file(model).unwrap_or_default();
-    let variables = path
-        .with_file_name("variables")
-        .read_dir()
-        .ok()
-        .filter(|_| path.file_stem() == Path::new(SAVED_MODEL_FILE).file_stem());
-    len(&path)
-        + variables.into_iter().flatten().flatten().map(|entry| len(&entry.path())).sum::<u64>()
+    let is_saved_model = path.file_stem() == Path::new(SAVED_MODEL_FILE).file_stem();
+    let variables = path.with_file_name("variables").read_dir().ok().filter(|_| is_saved_model);
+    let mut files: Vec<PathBuf> = variables.into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    files.retain(|file| file.is_file() && file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"variables.")));
+    files.push(path);
+    files
+}
+
+pub(crate) fn size(model: &Path) -> u64 {
+    files(model).iter().map(|file| file.metadata().map_or(0, |metadata| metadata.len())).sum()
+}
+
+/// Tells one model from another, wherever it lies.
+pub(crate) fn checksum(model: &Path) -> Result<u32> {
+    files(model).iter().try_fold(0u32, |sum, file| {
+        let bytes = Storage::map(file).map_err(|cause| Diagnostic::unreadable(file, cause))?;
+        Ok(sum.wrapping_add(bytes.checksum(crc_fast::CrcAlgorithm::Crc32IsoHdlc)))
+    })
 }

@@ -77,6 +77,11 @@ pub fn all_for_quantizing() -> Vec<Rule<'static>> {
     common().chain(control::unrolling()).chain(stored::keeping_grids()).collect()
 }
 
+/// Forms that lose less than others when they run on integers.
+pub fn for_integers() -> Vec<Rule<'static>> {
+    weights::for_integers()
+}
+
 /// What every file of rules imports.
 mod prelude {
     pub use litesmith_ir::ops::*;

@@ -31,7 +31,7 @@ fn round_trained_weights(r: &mut Rewriter, op: &FakeQuantize) -> Rewrite {
 /// fake_quantize(w)  =>  dequantize(the integers)
 fn store_trained_weights(r: &mut Rewriter, op: &FakeQuantize) -> Rewrite {
     let rounded = round_trained_weights(r, op)?;
-    let stored = r.floats(rounded)?.quantized(op.to.dtype, (*op.to.quantization).clone());
+    let stored = r.floats(rounded)?.quantized(op.to.dtype, op.to.quantization.clone());
     dequantized(r, stored, (*op.to.quantization).clone())
 }
 

@@ -22,6 +22,24 @@ pub fn rules() -> Vec<Rule<'static>> {
     ]
 }
 
+pub fn for_integers() -> Vec<Rule<'static>> {
+    rules![scale_to_depthwise]
+}
+
+/// image * s  =>  depthwise(image, s), in which each channel's factor has a scale of its own. An
+/// offset and an activation then fuse into that, too.
+fn scale_to_depthwise(r: &mut Rewriter, op: &Binary) -> Rewrite {
+    /// With fewer, this is the preparation of an input or an output.
+    const FEWEST_CHANNELS: usize = 8;
+    let [input, scale] = op.plain(BinaryKind::Mul)?;
+    let factors = per_channel(r, &r.floats(scale)?, input)?;
+    pattern(r.rank(input) == 4 && factors.len() >= FEWEST_CHANNELS)?;
+    guard(r.def::<Standardize>(input).is_err(), "a normalisation stays in floats")?;
+    let filter = r.literal(Constant::new(&[1, 1, 1, factors.len()], &factors));
+    let (bias, padding, activation) = (r.zero_bias(filter, 3)?, Padding::Valid, Activation::None);
+    Ok(r.op(Depthwise { input, filter, bias, stride: [1, 1], dilation: [1, 1], padding, activation })?)
+}
+
 /// The layer that computes `value`, if nothing else sees that and no activation has clamped it.
 fn open_layer(r: &Rewriter, value: Value) -> Match<(Op, Weights)> {
     let op = r.def::<Op>(value)?;

@@ -1,7 +1,9 @@
 //! From ranges to scales and zero points, within what LiteRT's kernels accept.
 
-use litesmith_ir::Quantization;
+use litesmith_ir::{DType, Quantization};
 use litesmith_kernels::reduce::Extremes;
+
+use crate::ranges::between;
 
 /// Products of two such scales are still normal floats, as XNNPACK requires.
 const SMALLEST_SCALE: f32 = 1e-18;
@@ -14,78 +16,88 @@ const LARGEST_GAIN: f32 = 127.0;
 const SMALLEST_GAIN: f32 = 1.0 / (1u64 << 31) as f32;
 /// Leaves half of the accumulator's range to the products.
 const LARGEST_BIAS: f32 = (1 << 30) as f32;
+/// Kernels for int16 rescale sums of up to 47 bits.
+const LARGEST_WIDE_BIAS: f32 = (1u64 << 45) as f32;
 
-/// The finest int8 grid that holds a range and zero, which padding needs to be exact.
-pub(crate) fn activation(range: Extremes) -> Quantization {
-    activation_after(range, 0.0)
-}
+/// With 16 bits, a value beyond the calibrated range does more harm than a coarser step.
+const INT16_HEADROOM: f32 = 2.0;
 
-/// [`activation`], for the result of a kernel whose sum has steps of `sum_scale`.
-pub(crate) fn activation_after(range: Extremes, sum_scale: f32) -> Quantization {
+/// The finest grid that holds a range and zero, which padding needs to be exact.
+pub(crate) fn exactly(dtype: DType, range: Extremes) -> Quantization {
     let (low, high) = (f64::from(range.min.min(0.0)), f64::from(range.max.max(0.0)));
-    let own = if high > low { ((high - low) / 255.0) as f32 } else { SCALE_OF_ZEROS };
-    let scale = own.max(SMALLEST_SCALE).max(sum_scale / LARGEST_GAIN);
+    let scale = |width: f64| if width > 0.0 { (width as f32).max(SMALLEST_SCALE) } else { SCALE_OF_ZEROS };
+    if dtype == DType::I16 {
+        return Quantization::per_tensor(scale(high.max(-low) / 32767.0), 0);
+    }
     let share_below_zero = if high > low { -low / (high - low) } else { 0.5 };
-    Quantization::per_tensor(scale, (255.0 * share_below_zero).round() as i32 - 128)
+    Quantization::per_tensor(scale((high - low) / 255.0), (255.0 * share_below_zero).round() as i32 - 128)
 }
 
-/// One symmetric scale, for a constant operand of a matrix product.
-pub(crate) fn symmetric(range: Extremes) -> Quantization {
-    Quantization::per_tensor((range.magnitude() / 127.0).max(SMALLEST_SCALE), 0)
+/// The grid for a range that was measured.
+pub(crate) fn activation(dtype: DType, range: Extremes) -> Quantization {
+    let room = if dtype == DType::I16 { INT16_HEADROOM } else { 1.0 };
+    exactly(dtype, between(range.min * room, (range.max * room).min(f32::MAX)))
 }
 
-pub(crate) struct LayerGrids {
-    pub filter: Quantization,
-    pub bias: Quantization,
-    pub result: Quantization,
+/// `grid`, made coarse enough for the result of a kernel whose sum has steps of `sum_scale`.
+pub(crate) fn after(mut grid: Quantization, sum_scale: f32) -> Quantization {
+    grid.scales[0] = grid.scale().max(sum_scale / LARGEST_GAIN);
+    grid
 }
 
-/// `channels` are the extremes of each output channel's weights, which lie along `axis`.
-pub(crate) fn layer(
-    input_scale: f32,
-    channels: &[Extremes],
-    axis: usize,
-    bias: &[f32],
-    range: Extremes,
-) -> LayerGrids {
+/// The real numbers at a grid's ends.
+pub(crate) fn reach(dtype: DType, grid: &Quantization) -> Extremes {
+    let (low, high) = dtype.integer_range();
+    let real = |stored: i64| grid.scale() * (stored - i64::from(grid.zero_points[0])) as f32;
+    between(real(low), real(high))
+}
+
+/// The same real numbers, stored as integers that are larger by `shift`.
+pub(crate) fn shifted(grid: &Quantization, shift: i32) -> Quantization {
+    Quantization { zero_points: grid.zero_points.iter().map(|zero| zero + shift).collect(), ..grid.clone() }
+}
+
+/// The step that brings the largest of some weights to `highest`.
+pub(crate) fn weight_scale(magnitude: f32, highest: f32) -> f32 {
+    (magnitude / highest).max(SMALLEST_SCALE)
+}
+
+/// Makes the scales of a layer's weights and its result's grid fit its kernel. There is one scale,
+/// or one for each bias.
+pub(crate) fn fit_layer(input: (DType, f32), scales: &mut [f32], bias: &[f32], result: Quantization) -> Quantization {
     // The bias has the scale of input times weight, so tiny weights get a coarser one than they
     // need where the bias would otherwise overflow.
-    let fit = |(weights, bias): (&Extremes, &f32)| {
-        symmetric(*weights).scale().max(bias.abs() / LARGEST_BIAS / input_scale)
-    };
-    let mut scales: Vec<f32> = channels.iter().zip(bias).map(fit).collect();
-    let result = activation_after(range, input_scale * scales.iter().copied().fold(0.0, f32::max));
-    scales
-        .iter_mut()
-        .for_each(|scale| *scale = scale.max(SMALLEST_GAIN * result.scale() / input_scale));
-    let bias = Quantization::symmetric(scales.iter().map(|scale| scale * input_scale).collect(), 0);
-    LayerGrids { filter: Quantization::symmetric(scales, axis), bias, result }
+    let (input_scale, count) = (input.1, scales.len());
+    let largest_bias = if input.0 == DType::I16 { LARGEST_WIDE_BIAS } else { LARGEST_BIAS };
+    for (channel, bias) in bias.iter().enumerate() {
+        scales[channel % count] = scales[channel % count].max(bias.abs() / largest_bias / input_scale);
+    }
+    let result = after(result, input_scale * scales.iter().copied().fold(0.0, f32::max));
+    scales.iter_mut().for_each(|scale| *scale = scale.max(SMALLEST_GAIN * result.scale() / input_scale));
+    result
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn range(min: f32, max: f32) -> Extremes {
-        Extremes { min, max, finite: true }
-    }
-
     #[test]
     fn grids_hold_zero() {
-        assert_eq!(activation(range(100.0, 255.0)), Quantization::per_tensor(1.0, -128));
-        assert_eq!(activation(range(-510.0, -7.0)), Quantization::per_tensor(2.0, 127));
-        assert_eq!(activation(range(-55.0, 200.0)), Quantization::per_tensor(1.0, -73));
+        let grid = |min, max| activation(DType::I8, between(min, max));
+        assert_eq!(grid(100.0, 255.0), Quantization::per_tensor(1.0, -128));
+        assert_eq!(grid(-510.0, -7.0), Quantization::per_tensor(2.0, 127));
+        assert_eq!(grid(-55.0, 200.0), Quantization::per_tensor(1.0, -73));
     }
 
     #[test]
     fn layers_stay_within_the_kernels_limits() {
-        let channels = [range(-1e-9, 1e-9), range(0.0, 0.0), range(-900.0, 10.0)];
-        let bias = [300.0, 0.0, 1.0];
-        for result in [range(-1.0, 400.0), range(0.0, 1e-9), range(0.0, 0.0)] {
-            let grids = layer(0.02, &channels, 0, &bias, result);
-            for (scale, bias) in grids.bias.scales.iter().zip(bias) {
-                assert!(bias / scale < i32::MAX as f32 * 0.51);
-                assert!((2f32.powi(-32)..256.0).contains(&(scale / grids.result.scale())));
+        let (input, bias) = (0.02, [300.0, 0.0, 1.0]);
+        for result in [between(-1.0, 400.0), between(0.0, 1e-9), between(0.0, 0.0)] {
+            let mut scales = [1e-9, 0.0, 900.0].map(|magnitude| weight_scale(magnitude, 127.0));
+            let result = fit_layer((DType::I8, input), &mut scales, &bias, activation(DType::I8, result));
+            for (scale, bias) in scales.iter().zip(bias) {
+                assert!(bias / (scale * input) < i32::MAX as f32 * 0.51);
+                assert!((2f32.powi(-32)..256.0).contains(&(scale * input / result.scale())));
             }
         }
     }

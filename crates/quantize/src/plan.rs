@@ -1,38 +1,23 @@
-//! Decides which ops run on integers, and which range each tensor's grid should cover.
+//! Decides which ops run on integers.
 
-use litesmith_ir::ops::{Normalize, NormalizeKind, Weights};
-use litesmith_ir::{DType, Graph, Node, Op, Value};
-use litesmith_kernels::reduce::Extremes;
+use litesmith_ir::ops::*;
+use litesmith_ir::{DType, Graph, Node, Value};
 use litesmith_target::Target;
-use rayon::prelude::*;
 
-use crate::Statistics;
-use crate::roles::{Role, role};
+use crate::roles::{Role, is_delicate, role};
+use crate::{Settings, Statistics};
 
 /// Over this width one step of a softmax's input would change a probability by two thirds. Masks
 /// such as -1e9 make it so.
 const WIDEST_LOGITS: f32 = 128.0;
 
-/// A part of a concatenation whose range is this many times narrower than the whole's would keep
-/// only four bits, as scores do beside pixel coordinates.
-const MOST_RANGE_RATIO: f32 = 16.0;
-
-pub(crate) struct Plan {
-    /// By node.
-    integer: Vec<bool>,
-    /// By value.
-    ranges: Vec<Extremes>,
-    /// By node: the extremes of each output channel of a constant filter.
-    filters: Vec<Vec<Extremes>>,
-}
-
-/// What the users of a value ask of its grid.
-#[derive(Clone, Copy, PartialEq)]
-enum Demand {
-    Nothing,
-    /// All would convert it to a grid for this range, so it may as well be made on that one.
-    Range(Extremes),
-    OwnRange,
+pub(crate) struct Plan<'a> {
+    pub graph: &'a Graph,
+    pub statistics: &'a Statistics,
+    pub settings: &'a Settings,
+    pub order: Vec<Node>,
+    /// By node: the integers that it computes with.
+    precisions: Vec<Option<DType>>,
 }
 
 /// The operands that hold real numbers.
@@ -40,147 +25,164 @@ pub(crate) fn real_operands(graph: &Graph, op: &Op) -> Vec<Value> {
     op.operands().into_iter().filter(|&operand| graph.dtype(operand) == DType::F32).collect()
 }
 
-impl Plan {
-    pub fn new(graph: &Graph, statistics: &Statistics, target: &Target) -> Self {
-        let order = graph.schedule();
-        let mut plan = Self::measured(graph, &order, statistics);
-        plan.choose_integer_ops(graph, &order, target);
-        plan.share_ranges(graph, &order);
-        plan
-    }
+pub(crate) fn is_product(op: &Op) -> bool {
+    matches!(op, Op::MatMul(_)) || op.weights().is_some()
+}
 
-    pub fn is_integer(&self, node: Node) -> bool {
-        self.integer[node.index()]
-    }
+/// The grid of a `fake_quantize` that integer kernels can take over.
+pub(crate) fn trained_grid(op: &Op) -> Option<&Grid> {
+    let Op::FakeQuantize(FakeQuantize { to, .. }) = op else { return None };
+    let grid = &to.quantization;
+    let fits = to.dtype == DType::I8 || to.dtype == DType::I16 && grid.zero_points == [0];
+    (fits && grid.is_per_tensor() && grid.bits.is_none()).then_some(to)
+}
 
-    pub fn range(&self, value: Value) -> Extremes {
-        self.ranges[value.index()]
-    }
-
-    pub fn filter(&self, node: Node) -> &[Extremes] {
-        &self.filters[node.index()]
-    }
-
-    /// Adds the ranges of constants to the statistics.
-    fn measured(graph: &Graph, order: &[Node], statistics: &Statistics) -> Self {
-        let measure = |&node: &Node| {
-            let op = graph.op_of(node);
-            let operands = real_operands(graph, op).into_iter().filter_map(|operand| {
-                let axis =
-                    op.weights().filter(|weights| weights.filter == operand).map(|w| w.output_axis);
-                Some((operand, axis.is_some(), graph.constant(operand)?.extremes(axis)))
-            });
-            operands.collect::<Vec<_>>()
-        };
-        let mut plan = Self {
-            integer: vec![false; graph.node_count()],
-            ranges: statistics.extremes.clone(),
-            filters: vec![Vec::new(); graph.node_count()],
-        };
-        for (node, constants) in order.iter().zip(order.par_iter().map(measure).collect::<Vec<_>>())
-        {
-            for (constant, is_filter, channels) in constants {
-                plan.ranges[constant.index()] =
-                    channels.iter().copied().fold(Extremes::EMPTY, Extremes::merge);
-                if is_filter {
-                    plan.filters[node.index()] = channels;
-                }
-            }
-        }
-        for &output in graph.outputs().iter().filter(|&&output| graph.dtype(output) == DType::F32) {
-            if let Some(constant) = graph.constant(output) {
-                plan.ranges[output.index()] = constant.extremes(None)[0];
+impl<'a> Plan<'a> {
+    /// `integer_outputs` says of each output whether it is wanted on a grid.
+    pub fn new(graph: &'a Graph, statistics: &'a Statistics, settings: &'a Settings, target: &Target, integer_outputs: &[bool]) -> Self {
+        let (order, precisions) = (graph.schedule(), vec![None; graph.node_count()]);
+        let mut plan = Self { graph, statistics, settings, order, precisions };
+        if settings.recipe.needs_ranges() {
+            let ranged = plan.ranged_values();
+            let mut able = vec![false; graph.node_count()];
+            plan.order.iter().for_each(|&node| able[node.index()] = plan.is_able(node, &ranged));
+            plan.spread_integers(&able, target);
+            if !settings.integer_only {
+                plan.spare_roundings(&mut able, integer_outputs);
+                plan.spread_integers(&able, target);
             }
         }
         plan
     }
 
-    /// Products always run on integers. Any other op does if it can and an operand is integer
-    /// already, so a stretch of float ops is not broken up by roundings that save nothing.
-    fn choose_integer_ops(&mut self, graph: &Graph, order: &[Node], target: &Target) {
-        let is_product = |op: &Op| matches!(op, Op::MatMul(_)) || op.weights().is_some();
-        let mut fits_grid: Vec<bool> = self.ranges.iter().map(|range| range.finite).collect();
-        for &node in order {
-            if let Op::Normalize(Normalize {
-                kind: NormalizeKind::Softmax | NormalizeKind::LogSoftmax,
-                input,
-            }) = *graph.op_of(node)
-            {
-                let range = self.range(input);
-                let from_product =
-                    graph.producer(input).is_some_and(|node| is_product(graph.op_of(node)));
-                fits_grid[input.index()] &= from_product || range.max - range.min <= WIDEST_LOGITS;
+    pub fn precision(&self, node: Node) -> Option<DType> {
+        self.precisions[node.index()]
+    }
+
+    /// The integers that a value is made in.
+    pub fn made_in(&self, value: Value) -> Option<DType> {
+        self.precision(self.graph.producer(value)?)
+    }
+
+    /// By value: whether there is a range for it, be that measured, trained or implied.
+    fn ranged_values(&self) -> Vec<bool> {
+        let (graph, mut ranged) = (self.graph, vec![false; self.graph.value_count()]);
+        let is_measured = |value: Value| self.statistics.of(value).seen > 0;
+        graph.inputs().iter().for_each(|&input| ranged[input.index()] = is_measured(input));
+        for &node in self.order.iter().rev() {
+            let (op, result) = (graph.op_of(node), graph.results(node)[0]);
+            graph.results(node).iter().for_each(|&result| ranged[result.index()] |= is_measured(result));
+            if trained_grid(op).is_some() || role(op, DType::I8) == Role::Picks && ranged[result.index()] && !is_measured(result) {
+                let sole = |operand: &Value| graph.use_count(*operand) == 1;
+                real_operands(graph, op).into_iter().filter(sole).for_each(|operand| ranged[operand.index()] = true);
             }
         }
-        // Where a product follows, the parts have to come to one grid in any case.
-        let mut feeds_product = vec![false; graph.value_count()];
-        for &node in order.iter().rev() {
-            let op = graph.op_of(node);
-            let feeds = is_product(op)
-                || graph.results(node).iter().any(|result| feeds_product[result.index()]);
-            op.operands().iter().for_each(|operand| feeds_product[operand.index()] |= feeds);
-            if matches!(op, Op::Concat(_)) && !feeds && self.drowns_a_part(graph, node) {
-                fits_grid[graph.results(node)[0].index()] = false;
+        for &node in &self.order {
+            let (op, result) = (graph.op_of(node), graph.results(node)[0]);
+            let operands = real_operands(graph, op);
+            for &operand in operands.iter().filter(|&&operand| graph.is_weight(operand)) {
+                // A filter is checked when it is rounded, which reads it anyway.
+                let is_filter = op.weights().is_some_and(|weights| weights.filter == operand);
+                ranged[operand.index()] |= is_filter || graph.weight(operand).is_some_and(|weight| weight.extremes(None)[0].finite);
             }
+            let is_implied = match role(op, DType::I8) {
+                Role::Fixed(_) => !self.settings.only_trained,
+                role => role.keeps_range(op) && operands.iter().all(|operand| ranged[operand.index()]),
+            };
+            let is_infinite = self.statistics.of(result).infinite;
+            ranged[result.index()] |= trained_grid(op).is_some() || is_implied && !is_infinite;
         }
-        for &node in order {
-            let (op, operands) = (graph.op_of(node), real_operands(graph, graph.op_of(node)));
-            let on_integers = |&operand: &Value| match graph.producer(operand) {
-                Some(producer) => self.is_integer(producer),
+        ranged
+    }
+
+    /// Whether the node could run on integers, and is meant to.
+    fn is_able(&self, node: Node, ranged: &[bool]) -> bool {
+        let (graph, op) = (self.graph, self.graph.op_of(node));
+        if matches!(op, Op::FakeQuantize(_)) {
+            return trained_grid(op).is_some();
+        }
+        let operands = real_operands(graph, op);
+        let results = graph.results(node).iter().filter(|&&result| graph.dtype(result) == DType::F32);
+        let is_wanted = match *op {
+            Op::Quantize(_) | Op::Dequantize(_) | Op::If(_) | Op::While(_) | Op::Kept(_) => false,
+            _ if self.settings.integer_only => true,
+            // Its grid has no step between 0 and 1/256, and its float kernel is no slower.
+            Op::Normalize(Normalize { kind: NormalizeKind::Softmax | NormalizeKind::LogSoftmax, input }) => {
+                let range = self.statistics.extremes(input);
+                let from_product = graph.producer(input).is_some_and(|node| is_product(graph.op_of(node)));
+                self.settings.io_type.integers().is_some() && (from_product || range.max - range.min <= WIDEST_LOGITS)
+            }
+            _ => !is_delicate(op),
+        };
+        let has_weights = |weights: Weights| {
+            graph.is_weight(weights.filter) && graph.is_weight(weights.bias)
+                && (!self.settings.only_trained || crate::rebuild::trained_scales(graph, &weights).is_some())
+        };
+        is_wanted && !operands.is_empty() && op.weights().is_none_or(has_weights)
+            && operands.iter().chain(results).all(|value| ranged[value.index()])
+    }
+
+    /// Products run on integers. Any other op does if an operand is integer already, so a stretch
+    /// of float ops is not broken up by roundings that save nothing.
+    fn spread_integers(&mut self, able: &[bool], target: &Target) {
+        let (graph, settings) = (self.graph, self.settings);
+        for &node in &self.order {
+            let (op, stated) = (graph.op_of(node), settings.recipe.stated_mode(graph, node));
+            let usual = stated.unwrap_or(settings.recipe.mode).activations();
+            let given = |&operand: &Value| match graph.producer(operand) {
+                _ if graph.is_weight(operand) => None,
+                Some(producer) => self.precision(producer),
+                None => usual.filter(|_| settings.integer_only || settings.io_type.integers().is_some()),
+ };
+ let widest = real_operands(graph, op).iter().filter_map(given).max();
+            let wanted = match trained_grid(op) {
+                Some(grid) => Some(grid.dtype),
+                None if is_product(op) && settings.only_trained => widest,
+                None if is_product(op) || stated.is_some() => usual,
                 // A table is a weight like any other.
-                None => graph.constant(operand).is_none() || role(op) == Role::Inherits,
-            };
-            let has_weights = |weights: Weights| {
-                graph.constant(weights.filter).and(graph.constant(weights.bias)).is_some()
-            };
-            let integer = target.runs_in_int8(op)
-                && op.regions().is_empty()
-                && !matches!(op, Op::Quantize(_))
-                && op.weights().is_none_or(has_weights)
-                && operands.iter().chain(graph.results(node)).all(|value| fits_grid[value.index()])
-                && (is_product(op) && !operands.is_empty() || operands.iter().any(on_integers));
-            self.integer[node.index()] = integer;
-        }
-    }
-
-    fn drowns_a_part(&self, graph: &Graph, concat: Node) -> bool {
-        let width = |value| self.range(value).max.max(0.0) - self.range(value).min.min(0.0);
-        let whole = width(graph.results(concat)[0]);
-        let parts = real_operands(graph, graph.op_of(concat));
-        parts.into_iter().any(|part| width(part) > 0.0 && width(part) * MOST_RANGE_RATIO < whole)
-    }
-
-    /// Passes each range that a shared grid must have up to the op that can produce it directly.
-    fn share_ranges(&mut self, graph: &Graph, order: &[Node]) {
-        let mut demands = vec![Demand::Nothing; graph.value_count()];
-        graph.outputs().iter().for_each(|output| demands[output.index()] = Demand::OwnRange);
-        let settle = |ranges: &mut [Extremes], demands: &[Demand], value: Value| {
-            if let Demand::Range(range) = demands[value.index()] {
-                ranges[value.index()] = range;
-            }
-        };
-        for &node in order.iter().rev() {
-            graph
-                .results(node)
-                .iter()
-                .for_each(|&result| settle(&mut self.ranges, &demands, result));
-            let op = graph.op_of(node);
-            let asked = match role(op) {
-                _ if matches!(op, Op::Shape(_)) => continue,
-                Role::Picks if self.is_integer(node) => {
-                    Demand::Range(self.range(graph.results(node)[0]))
+                None if settings.integer_only || role(op, DType::I8) == Role::Inherits && graph.is_weight(op.operands()[0]) => {
+                    widest.or(usual.filter(|_| !settings.only_trained))
                 }
-                _ => Demand::OwnRange,
+                None => widest,
             };
-            for operand in real_operands(graph, op) {
-                let demand = &mut demands[operand.index()];
-                *demand = if [Demand::Nothing, asked].contains(demand) {
-                    asked
-                } else {
-                    Demand::OwnRange
-                };
+            let runs = |dtype: &DType| trained_grid(op).is_some() || op.name() == UnaryKind::Silu.name() || target.runs_quantized(op, *dtype);
+            let fallback = wanted.and(usual).filter(|_| settings.integer_only);
+            self.precisions[node.index()] = [wanted, fallback].into_iter().flatten().find(runs).filter(|_| able[node.index()]);
+        }
+    }
+
+    /// An op whose result is only wanted in floats spares a rounding by computing in floats. So
+    /// does the sum before a normalisation, which carries a transformer's outliers.
+    fn spare_roundings(&self, able: &mut [bool], integer_outputs: &[bool]) {
+        #[derive(Clone, Copy, PartialEq, PartialOrd)]
+        enum Use {
+            Float,
+            Integer,
+            Normalized,
+        }
+        let (graph, mut uses) = (self.graph, vec![Use::Float; self.graph.value_count()]);
+        for (output, _) in graph.outputs().iter().zip(integer_outputs).filter(|(_, integer)| **integer) {
+            uses[output.index()] = Use::Integer;
+        }
+        for &node in self.order.iter().rev() {
+            let (op, result) = (graph.op_of(node), graph.results(node)[0]);
+            let (wanted, operands) = (uses[result.index()], real_operands(graph, op));
+            let only_passes = op.only_moves() && operands.len() == 1 && !graph.is_weight(operands[0]) || matches!(op, Op::Pool(Pool { kind: PoolKind::Max, .. }));
+            let is_fixed = is_product(op) || trained_grid(op).is_some() || graph.dtype(result) != DType::F32 || self.settings.recipe.stated_mode(graph, node).is_some();
+            able[node.index()] &= only_passes || is_fixed || wanted == Use::Integer;
+            let asked = match op {
+                Op::Shape(_) => continue,
+                Op::Standardize(_) => Use::Normalized,
+                Op::Quantize(_) => Use::Integer,
+                _ if only_passes => wanted,
+                _ if able[node.index()] && self.precision(node).is_some() => Use::Integer,
+                _ => Use::Float,
+            };
+            for operand in operands {
+                if asked > uses[operand.index()] {
+                    uses[operand.index()] = asked;
+                }
             }
         }
-        graph.inputs().iter().for_each(|&input| settle(&mut self.ranges, &demands, input));
     }
 }

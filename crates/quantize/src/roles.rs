@@ -1,6 +1,6 @@
 //! How each op ties the grid of its result to those of its operands.
 
-use litesmith_ir::Quantization;
+use litesmith_ir::{DType, Quantization};
 use litesmith_ir::ops::*;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -23,8 +23,37 @@ pub(crate) enum Role {
     Reads,
 }
 
-pub(crate) fn role(op: &Op) -> Role {
-    let fixed = |scale, zero_point| Role::Fixed(Quantization::per_tensor(scale, zero_point));
+impl Role {
+    /// Whether the result lies within the operands' ranges.
+    pub fn keeps_range(&self, op: &Op) -> bool {
+        match op {
+            Op::Reduce(Reduce { kind: ReduceKind::Mean, .. }) => true,
+            Op::Unary(op) => op.kind.as_activation().is_some(),
+            _ => matches!(self, Self::Picks | Self::Inherits),
+        }
+    }
+}
+
+/// Whether an op's operands or results span more orders of magnitude than a grid has, or rounding
+/// would decide a comparison.
+pub(crate) fn is_delicate(op: &Op) -> bool {
+    use UnaryKind::*;
+    match op {
+        Op::Unary(op) => matches!(op.kind, Sqrt | Rsqrt | Exp | Log),
+        Op::Binary(op) => matches!(op.kind, BinaryKind::Div | BinaryKind::SquaredDifference),
+        Op::Reduce(op) => op.kind == ReduceKind::Product,
+        Op::Normalize(op) => op.kind == NormalizeKind::L2,
+        _ => matches!(op, Op::Compare(_) | Op::TopK(_) | Op::Overwrite(_)),
+    }
+}
+
+pub(crate) fn role(op: &Op, dtype: DType) -> Role {
+    let fixed = |scale, zero_point| {
+        Role::Fixed(match dtype {
+            DType::I16 => Quantization::per_tensor(1.0 / 32768.0, 0),
+            _ => Quantization::per_tensor(scale, zero_point),
+        })
+    };
     match op {
         _ if op.weights().is_some() => Role::Weighted,
         Op::MatMul(_) | Op::Binary(Binary { kind: BinaryKind::Mul, .. }) => Role::Multiplies,
@@ -37,12 +66,12 @@ pub(crate) fn role(op: &Op) -> Role {
         | Op::Resize(Resize { kind: ResizeKind::Bilinear, .. })
         | Op::Gather(_)
         | Op::GatherNd(_)
-        | Op::Extract(_) => Role::Inherits,
+        | Op::TopK(_) | Op::Extract(_) => Role::Inherits,
         Op::Binary(Binary { kind: BinaryKind::Maximum | BinaryKind::Minimum, .. })
         | Op::Reduce(Reduce { kind: ReduceKind::Max | ReduceKind::Min, .. })
         | Op::Pool(_)
         | Op::Resize(_)
-        | Op::Select(_)
+        | Op::Select(_) | Op::Overwrite(_)
         | Op::Blocks(_)
         | Op::SpaceToBatch(_)
         | Op::BatchToSpace(_)

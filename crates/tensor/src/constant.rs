@@ -49,8 +49,8 @@ struct ChannelScale {
 struct Rounding {
     dtype: DType,
     /// None for a narrower float.
-    quantization: Option<Quantization>,
-    /// The shape that the quantization's axis refers to.
+    quantization: Option<Arc<Quantization>>,
+ /// The shape that the quantization's axis refers to.
     shape: Extents,
 }
 
@@ -163,8 +163,7 @@ impl Constant {
     }
 
     /// Rounds an `f32` constant to integers of `dtype`.
-    pub fn quantized(&self, dtype: DType, quantization: Quantization) -> Self {
-        self.rounded(dtype, Some(quantization))
+    pub fn quantized(&self, dtype: DType, quantization: impl Into<Arc<Quantization>>) -> Self { self.rounded(dtype, Some(quantization.into()))
     }
 
     /// Rounds an `f32` constant to `f16`.
@@ -172,7 +171,7 @@ impl Constant {
         self.rounded(DType::F16, None)
     }
 
-    fn rounded(&self, dtype: DType, quantization: Option<Quantization>) -> Self {
+    fn rounded(&self, dtype: DType, quantization: Option<Arc<Quantization>>) -> Self {
         assert!(self.dtype() == DType::F32);
         let rounding = Rounding { dtype, quantization, shape: self.shape.clone() };
         Self { rounding: Some(Arc::new(rounding)), ..self.clone() }

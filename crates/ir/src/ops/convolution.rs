@@ -12,7 +12,7 @@ use crate::evaluate::Env;
 use crate::{Dim, Graph, Machine, Tensor, ensure};
 
 /// How a window moves over an image.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Sliding {
     pub size: [usize; 2],
     pub stride: [usize; 2],

@@ -1,5 +1,7 @@
 //! The rounding that a model was trained with.
 
+use litesmith_kernels::{Clamp, elementwise};
+
 use super::*;
 use crate::evaluate::Env;
 use crate::{Builder, Tensor};
@@ -28,10 +30,9 @@ impl Semantics for FakeQuantize {
         let runs = input.values::<f32>().chunks(run).zip(out.values_mut::<f32>().chunks_mut(run));
         for ((input, out), channel) in runs.zip((0..lows.len()).cycle()) {
             let (low, high, step) = (lows[channel], highs[channel], grid.scales[channel]);
-            for (out, x) in out.iter_mut().zip(input) {
-                *out = ((x.clamp(low, high) - low) * step.recip() + 0.5).floor() * step + low;
-            }
-        }
+            let round = move |x: f32| ((Clamp { low, high }.apply(x) - low) * step.recip() + 0.5).floor() * step + low;
+elementwise::map(env.cpu(), input, out, round);
+}
         Ok(out)
     }
 

@@ -98,6 +98,12 @@ impl<'a> Rule<'a> {
     pub fn also_quantized(self) -> Self {
         Self { takes_quantized: true, ..self }
     }
+
+    /// The same rule, but for the ops that are `spared`.
+    pub fn sparing(self, spared: impl Fn(&Op) -> bool + 'a) -> Self {
+        let apply = move |rewriter: &mut Rewriter, op: &Op| pattern(!spared(op)).and_then(|()| (self.apply)(rewriter, op));
+        Self { apply: Box::new(apply), ..self }
+    }
 }
 
 /// A list of rules, named after their functions. At each op the first that matches fires.

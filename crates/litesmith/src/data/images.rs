@@ -4,9 +4,9 @@ use std::path::Path;
 
 use image::imageops::FilterType;
 use image::{DynamicImage, ImageDecoder, ImageReader, ImageResult};
-use litesmith_ir::{Constant, Function, Type, ensure, error};
+use litesmith_ir::{Constant, Function, Type, choices, ensure, error};
 
-use crate::options::choices;
+
 use crate::{Diagnostic, Result};
 
 choices! {

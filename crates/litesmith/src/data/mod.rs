@@ -2,7 +2,7 @@
 
 mod arrays;
 mod dataset;
-mod edges;
+
 mod images;
 mod npy;
 mod random;
@@ -10,7 +10,7 @@ mod rows;
 
 pub(crate) use arrays::Arrays;
 pub(crate) use dataset::Dataset;
-pub(crate) use edges::{from_edge, to_edge};
+pub(crate) use litesmith_exec::{from_edge, to_edge};
 pub use images::{ImageFit, Images};
 pub(crate) use npy::npz_bytes;
 pub(crate) use random::random_inputs;

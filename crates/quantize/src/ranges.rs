@@ -1,0 +1,200 @@
+//! Chooses the range that each tensor's grid should cover.
+
+use litesmith_ir::ops::*;
+use litesmith_ir::{DType, Graph, Node, Value};
+use litesmith_kernels::reduce::Extremes;
+
+use crate::grids;
+use crate::plan::{Plan, real_operands, trained_grid};
+use crate::roles::{Role, role};
+
+const EVERYTHING: Extremes = between(f32::NEG_INFINITY, f32::INFINITY);
+/// A score this far below another gets a share of a softmax that no grid can show.
+const HOPELESS_SCORE: f32 = 16.0;
+/// A constant below this, on its way to a softmax, is a mask.
+const LEAST_SCORE: f32 = -5000.0;
+
+pub(crate) const fn between(min: f32, max: f32) -> Extremes {
+    Extremes { min, max, finite: true }
+}
+
+/// `range` with both ends moved into `bounds`.
+pub(crate) fn within(range: Extremes, bounds: Extremes) -> Extremes {
+    if range.min > range.max || bounds.min > bounds.max {
+        return range;
+    }
+    let [min, max] = [range.min, range.max].map(|end| end.clamp(bounds.min, bounds.max));
+    Extremes { min, max, ..range }
+}
+
+/// What a value's grid should be.
+#[derive(Clone, PartialEq)]
+pub(crate) enum Target {
+    Range(Extremes),
+    Trained(Grid),
+}
+
+pub(crate) struct Ranges {
+    /// By value.
+    spans: Vec<Extremes>,
+    /// By value: its users cannot tell apart the numbers that lie beyond these.
+    relevant: Vec<Extremes>,
+}
+
+impl Ranges {
+    pub fn new(plan: &Plan) -> Self {
+        let (graph, count) = (plan.graph, plan.graph.value_count());
+        let mut ranges = Self { spans: vec![Extremes::EMPTY; count], relevant: vec![Extremes::EMPTY; count] };
+        graph.inputs().iter().for_each(|&input| ranges.spans[input.index()] = plan.statistics.extremes(input));
+        plan.order.iter().for_each(|&node| ranges.measure(plan, node));
+        for &output in graph.outputs() {
+            ranges.measure_weight(graph, output);
+            ranges.relevant[output.index()] = EVERYTHING;
+        }
+        plan.order.iter().rev().for_each(|&node| ranges.pass_up(plan, node));
+        ranges.spans.iter_mut().zip(&ranges.relevant).for_each(|(span, relevant)| *span = within(*span, *relevant));
+        ranges
+    }
+
+    pub fn span(&self, value: Value) -> Extremes {
+        self.spans[value.index()]
+    }
+
+    pub fn relevant(&self, value: Value) -> Extremes {
+        self.relevant[value.index()]
+    }
+
+    pub fn narrow(&mut self, value: Value, span: Extremes) {
+        self.spans[value.index()] = span;
+    }
+
+    fn measure_weight(&mut self, graph: &Graph, value: Value) {
+        if let Some(weight) = graph.weight(value).filter(|_| self.span(value) == Extremes::EMPTY) {
+            self.spans[value.index()] = weight.extremes(None)[0];
+        }
+    }
+
+    fn measure(&mut self, plan: &Plan, node: Node) {
+        let (graph, op) = (plan.graph, plan.graph.op_of(node));
+        let operands = real_operands(graph, op);
+        if plan.precision(node).is_some() && op.weights().is_none() {
+            operands.iter().for_each(|&operand| self.measure_weight(graph, operand));
+        }
+        for &result in graph.results(node).iter().filter(|&&result| !graph.is_weight(result)) {
+            self.spans[result.index()] = match (plan.statistics.extremes(result), op, role(op, DType::I8)) {
+                (_, Op::FakeQuantize(_), _) if let Some(to) = trained_grid(op) => grids::reach(to.dtype, &to.quantization),
+                (Extremes::EMPTY, _, Role::Fixed(grid)) => grids::reach(DType::I8, &grid),
+                (Extremes::EMPTY, _, role) if role.keeps_range(op) => {
+                    let all = operands.iter().map(|&operand| self.span(operand)).fold(Extremes::EMPTY, Extremes::merge);
+                    let clamp = op.activation().or(if let Op::Unary(op) = op { op.kind.as_activation() } else { None });
+                    clamp.map(Activation::clamp).map_or(all, |clamp| within(all, between(clamp.low, clamp.high)))
+                }
+                (measured, ..) => measured,
+            };
+        }
+    }
+
+    /// Tells a node's operands which of their numbers matter to it.
+    fn pass_up(&mut self, plan: &Plan, node: Node) {
+        let (graph, op, result) = (plan.graph, plan.graph.op_of(node), plan.graph.results(node)[0]);
+        let (operands, wanted) = (real_operands(graph, op), self.relevant(result));
+        let mut asked = vec![EVERYTHING; operands.len()];
+        match *op {
+            Op::Shape(_) => return,
+            _ if op.only_moves() => asked.fill(wanted),
+            Op::Unary(Unary { kind, input }) if operands.len() == 1 && saturates(kind) => {
+                let steps = if plan.precision(node) == Some(DType::I8) { 255.0 } else { 65535.0 };
+                asked[0] = unsaturated(kind, self.span(input), steps);
+            }
+            Op::Normalize(Normalize { kind: NormalizeKind::Softmax, input }) if plan.precision(node).is_some() => {
+                asked[0].min = self.lowest_unmasked(graph, input).map_or(f32::NEG_INFINITY, |score| score - HOPELESS_SCORE);
+            }
+            // The rest hands the floor of masked scores on to the mask.
+            Op::Binary(Binary { kind, lhs, rhs, .. }) if self.span(result).min < LEAST_SCORE && wanted.min > LEAST_SCORE => {
+                let spans = [lhs, rhs].map(|operand| self.span(operand));
+                for side in [0, 1].into_iter().filter(|&side| spans[side].min < LEAST_SCORE && spans[1 - side].min > LEAST_SCORE) {
+                    match kind {
+                        BinaryKind::Add => asked[side].min = wanted.min - spans[1 - side].max,
+                        BinaryKind::Mul if spans[1 - side] == between(0.0, 1.0) => asked[side].min = wanted.min,
+                        _ => (),
+                    }
+                }
+                if kind == BinaryKind::Mul && spans[0] == between(-1.0, 0.0) && spans[1].min == spans[1].max {
+                    asked[1].max = -wanted.min;
+                }
+            }
+            _ => (),
+        }
+        for (operand, asked) in operands.into_iter().zip(asked) {
+            self.relevant[operand.index()] = self.relevant(operand).merge(asked);
+        }
+    }
+
+    /// The least score that no mask has lowered, if a mask is added to these or selected.
+    fn lowest_unmasked(&self, graph: &Graph, scores: Value) -> Option<f32> {
+        let op = graph.op_of(graph.producer(scores)?);
+        let mut spans: Vec<Extremes> = real_operands(graph, op).into_iter().map(|each| self.span(each)).collect();
+        spans.sort_by(|a, b| a.min.total_cmp(&b.min));
+        match (op, &spans[..]) {
+            (_, [mask, plain]) if mask.min >= LEAST_SCORE || plain.min < LEAST_SCORE => None,
+            (Op::Select(_), [_, plain]) => Some(plain.min),
+            (Op::Binary(Binary { kind: BinaryKind::Add, .. }), [mask, plain]) if mask.max == 0.0 => Some(plain.min),
+            _ => None,
+        }
+    }
+
+    /// By value. What a shared or trained grid asks for goes up to the op that can produce it
+    /// directly, which spares a second rounding.
+    pub fn targets(&self, plan: &Plan) -> Vec<Target> {
+        let graph = plan.graph;
+        let mut targets: Vec<Target> = self.spans.iter().copied().map(Target::Range).collect();
+        // The outer option is none before the first user, and the inner one if users differ.
+        let mut demands: Vec<Option<Option<Target>>> = vec![None; graph.value_count()];
+        graph.outputs().iter().for_each(|output| demands[output.index()] = Some(None));
+        let settle = |targets: &mut [Target], demands: &[Option<Option<Target>>], value: Value| {
+            if let Some(Some(target)) = &demands[value.index()] {
+                targets[value.index()] = target.clone();
+            }
+        };
+        for &node in plan.order.iter().rev() {
+            graph.results(node).iter().for_each(|&result| settle(&mut targets, &demands, result));
+            let op = graph.op_of(node);
+            let asked = match (trained_grid(op), plan.precision(node)) {
+                _ if matches!(op, Op::Shape(_)) => continue,
+                (Some(grid), _) => Some(Target::Trained(grid.clone())),
+                (_, Some(dtype)) if role(op, dtype) == Role::Picks => Some(targets[graph.results(node)[0].index()].clone()),
+                _ => None,
+            };
+            for operand in real_operands(graph, op) {
+                let demand = &mut demands[operand.index()];
+                *demand = Some(asked.clone().filter(|_| demand.as_ref().is_none_or(|earlier| *earlier == asked)));
+            }
+        }
+        graph.inputs().iter().for_each(|&input| settle(&mut targets, &demands, input));
+        targets
+    }
+}
+
+fn saturates(kind: UnaryKind) -> bool {
+    use UnaryKind::*;
+    kind.as_activation().is_some() || matches!(kind, Logistic | Tanh | Silu | HardSwish | Gelu | GeluTanh | Elu)
+}
+
+/// The bounds beyond which a function, whose result has so many `steps` over `span`, is flat to
+/// within a part of a step. An end where it does not flatten has no bound.
+fn unsaturated(kind: UnaryKind, span: Extremes, steps: f64) -> Extremes {
+    /// Every activation has flattened this far out.
+    const FAR: f64 = 32.0;
+    const POINTS: u32 = 512;
+    if span.min > span.max || !span.finite {
+        return EVERYTHING;
+    }
+    let values = [span.min, 0.0, span.max].map(|x| kind.of(x.into()));
+    let height = values.into_iter().fold(0.0, |height: f64, y| height.max(y.abs()));
+    let bound = |far: f64| {
+        let is_flat = |x: &f64| (kind.of(*x) - kind.of(2.0 * far)).abs() <= height / steps / 4.0;
+        let points = (0..=POINTS).rev().map(|point| far * f64::from(point) / f64::from(POINTS));
+        points.take_while(is_flat).last().unwrap_or(far * f64::INFINITY) as f32
+    };
+    between(bound(-FAR), bound(FAR))
+}

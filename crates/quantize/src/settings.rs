@@ -1,0 +1,101 @@
+//! What a user may ask of quantization.
+
+use litesmith_ir::{DType, choices};
+
+use crate::Recipe;
+
+choices! {
+    #[derive(Default)]
+    Quantize {
+        #[default]
+        None "none",
+        /// Weights in half floats.
+        Float16 "float16",
+        /// Weights in int8; the runtime rounds each layer's input as it comes.
+        Dynamic "dynamic",
+        /// Weights and activations in int8, with measured or trained ranges.
+        Int8 "int8",
+        /// Activations in int16, and weights in int8.
+        Int16x8 "int16x8",
+        /// Weights in int8, and all arithmetic in floats.
+        WeightInt8 "weight-int8",
+        /// Weights in int4, with a scale for each block of 32.
+        WeightInt4 "weight-int4",
+    }
+    /// How much work goes into accuracy.
+    #[derive(Default)]
+    Effort {
+        /// One pass over the data.
+        Fast "fast",
+        #[default]
+        Balanced "balanced",
+        Thorough "thorough",
+    }
+    /// The type that a quantized model's float inputs and outputs get.
+    #[derive(Default)]
+    IoType {
+        #[default]
+        Float32 "float32",
+        Int8 "int8",
+        Uint8 "uint8",
+        Int16 "int16",
+    }
+}
+
+impl Quantize {
+    /// The integers that activations are stored in, if they are.
+    pub fn activations(self) -> Option<DType> {
+        match self {
+            Self::Int8 => Some(DType::I8),
+            Self::Int16x8 => Some(DType::I16),
+            _ => None,
+        }
+    }
+}
+
+impl IoType {
+    pub(crate) fn integers(self) -> Option<DType> {
+        match self {
+            Self::Float32 => None,
+            Self::Int8 => Some(DType::I8),
+            Self::Uint8 => Some(DType::U8),
+            Self::Int16 => Some(DType::I16),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    pub recipe: Recipe,
+    pub effort: Effort,
+    pub io_type: IoType,
+    /// Leave no op in floats, or refuse.
+    pub integer_only: bool,
+    /// Fixed ranges of inputs, by name.
+    pub input_ranges: Vec<(String, [f32; 2])>,
+    /// Give layers more bits until every output has this SQNR.
+    pub min_sqnr: Option<f64>,
+    /// Only put the model's own grids to use, and change no number.
+    pub only_trained: bool,
+}
+
+/// What an effort allows the steps after the survey.
+pub(crate) struct Budget {
+    /// Samples that clipping and fitting look at.
+    pub samples: usize,
+    /// Patches of a layer's input that its weights are fitted to.
+    pub rows: usize,
+    /// Weights in a row that make up for each other's rounding.
+    pub block: usize,
+}
+
+impl Effort {
+    pub(crate) fn budget(self) -> Option<Budget> {
+        let t = |name, default: usize| crate::tune(name, default as f32) as usize;
+        match self {
+            Self::Fast => None,
+            Self::Balanced => Some(Budget { samples: t("SAMPLES", 32), rows: t("ROWS", 4096), block: t("BLOCK", 576) }),
+            Self::Thorough => Some(Budget { samples: 100, rows: 32768, block: 4608 }),
+        }
+    }
+}
