@@ -1,5 +1,6 @@
 """Writes .tflite files field by field, and runs them on LiteRT before and after a conversion."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -40,7 +41,7 @@ def assert_all_same(found, expected, tolerance=2e-5):
     assert_same(dict(enumerate(found)), dict(enumerate(expected)), tolerance)
 
 
-def round_trip(*inputs, calls=1):
+def round_trip(*inputs, calls=1, may_grow=False):
     """Converts `source.tflite`, directly and through IR text. Returns the operators that result."""
     litesmith("convert", "source.tflite", "-o", "model.tflite")
     litesmith("convert", "source.tflite", "-o", "model.ir")
@@ -48,11 +49,23 @@ def round_trip(*inputs, calls=1):
     expected = run("source.tflite", *inputs, calls=calls)
     for path in "model.tflite", "again.tflite":
         assert_all_same(run(path, *inputs, calls=calls), expected)
-    assert len(operators("model.tflite")) <= len(operators("source.tflite"))
+    assert may_grow or len(operators("model.tflite")) <= len(operators("source.tflite"))
     return operators("model.tflite")
 
 
-def table(name, **fields):
+def assert_meaning(*inputs, calls=1, tolerance=2e-5):
+    """After `round_trip`: what the IR says of each kept operator computes what its kernel does."""
+    text = Path("model.ir").read_text()
+    text = re.sub(r", bodies = \[.*?\n *\}\]", "", text, flags=re.DOTALL)
+    text, count = re.subn(r"= kept (.*?)\{form = .*, meaning = ", r"= call \1{body = ", text)
+    assert count > 0
+    Path("spelled.ir").write_text(text)
+    litesmith("convert", "spelled.ir", "-o", "spelled.tflite")
+    found, expected = (run(f"{n}.tflite", *inputs, calls=calls) for n in ("spelled", "source"))
+    assert_all_same(found, expected, tolerance)
+
+
+def table(name, /, **fields):
     made = getattr(schema, f"{name}T")()
     for key, value in fields.items():
         assert hasattr(made, key), key

@@ -140,7 +140,7 @@ impl Type {
                 && every(scales, |scale| (f32::MIN_POSITIVE..=f32::MAX).contains(&scale))
                 && every(zero_points, |zero| (low..=high).contains(&zero.into()))
                 && Quantization::can_store(self.dtype)
-                && bits.is_none_or(|bits| self.dtype == DType::I8 && (2..8).contains(&bits)),
+                && bits.is_none_or(|bits| self.dtype.width() == 1 && (2..8).contains(&bits)),
             "{self} has invalid quantization parameters"
         );
         Ok(())

@@ -102,7 +102,7 @@ fn refused_weights(graph: &Graph, op: &Op, weights: Weights) -> Option<&'static 
         (F32, I8, F32) => !matches!(op, Op::TransposeConv(_)),
         (I8, I8, I32) | (I16, I8, I64) => true,
         (I16, I8, I32) => !matches!(op, Op::Depthwise(_)),
-        (U8, U8, I32) => grid.is_per_tensor(),
+        (U8, U8, I32) => grid.is_per_tensor() && bits == 8,
         _ => false,
     };
     let bits_fit = match op {

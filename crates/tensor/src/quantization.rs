@@ -15,7 +15,7 @@ pub struct Quantization {
     pub axis: Option<usize>,
     /// How many neighbours along the last axis share a scale. There is then no `axis`.
     pub block: Option<usize>,
-    /// Where `i8` values fit fewer bits, which files pack them into.
+    /// Where bytes fit fewer bits, which files pack them into.
     pub bits: Option<u8>,
 }
 
@@ -65,7 +65,8 @@ impl Quantization {
 
     /// The least and greatest integer of the grid.
     pub fn stored_range(&self, dtype: DType) -> (i64, i64) {
-        self.bits.map_or(dtype.integer_range(), |bits| (-1 << (bits - 1), (1 << (bits - 1)) - 1))
+        let ((low, high), unused) = (dtype.integer_range(), self.bits.map_or(0, |bits| 8 - bits));
+        (low >> unused, high >> unused)
     }
 
     /// How many consecutive elements of a tensor of `shape` share a scale.
@@ -82,9 +83,14 @@ impl Quantization {
     pub fn quantize_into(&self, reals: &[f32], first: usize, shape: &[usize], out: &mut Tensor) {
         let (cpu, grids) = (Cpu::serial(), self.grids(shape));
         with_storage!(out.dtype(), T => quantize::quantize::<T>(cpu, reals, first, grids, out.values_mut()));
-        if self.bits.is_some() {
-            let (low, high) = self.stored_range(DType::I8);
-            out.values_mut::<i8>().iter_mut().for_each(|x| *x = (*x).clamp(low as i8, high as i8));
+        let (low, high) = self.stored_range(out.dtype());
+        match self.bits.map(|_| out.dtype()) {
+            Some(DType::I8) => out
+                .values_mut::<i8>()
+                .iter_mut()
+                .for_each(|x| *x = (*x).clamp(low as i8, high as i8)),
+            Some(_) => out.values_mut::<u8>().iter_mut().for_each(|x| *x = (*x).min(high as u8)),
+            None => (),
         }
     }
 

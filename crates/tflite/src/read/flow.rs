@@ -132,6 +132,7 @@ impl<'a> Importer<'a> {
     fn repeat(&mut self, items: &[Item], condition: usize, body: usize) -> Result<Vec<Item>> {
         let (calls, graph) = ([condition, body], &self.model.subgraphs[body]);
         ensure!(!self.resources.changed_by(&[condition]), "the condition changes a variable");
+        ensure!(graph.ignored.is_empty(), "the body lacks an input");
         let (touched, arguments) = self.arguments(items, &calls)?;
         // What the body only hands on stays known inside it, as weights must.
         let places = (0..items.len()).filter(|&place| !is_handle(&items[place]));

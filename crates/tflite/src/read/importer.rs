@@ -142,7 +142,7 @@ impl<'a> Importer<'a> {
         Err(self.obstacles)
     }
 
-    /// `None` after an obstacle.
+    /// `None` after an obstacle, or a finding about a variable.
     fn function(&mut self, edges: &Edges, selection: &Selection) -> Result<Option<Function>> {
         let graph = &self.model.subgraphs[edges.subgraph];
         self.builder = Builder::default();
@@ -159,8 +159,9 @@ impl<'a> Importer<'a> {
         let before = self.read_state()?;
         let [inputs, outputs] = [&edges.inputs, &edges.outputs].map(tensors);
         let results = self.walk(edges.subgraph, [&inputs, &outputs], &arguments, edges.is_cut)?;
+        let assumed = self.resources.assumptions();
         self.note_changes(&before)?;
-        if !self.obstacles.is_empty() {
+        if !self.obstacles.is_empty() || assumed != self.resources.assumptions() {
             return Ok(None);
         }
         let result = |item| if let Item::Unranked(value) = item { Ok(value) } else { item.value() };
@@ -178,15 +179,17 @@ impl<'a> Importer<'a> {
 
     /// Builds a whole subgraph into the current graph.
     pub fn call(&mut self, subgraph: usize, arguments: &[Item]) -> Result<Vec<Item>> {
-        let Subgraph { inputs, outputs, .. } = &self.model.subgraphs[subgraph];
-        let (wanted, given) = (inputs.len(), arguments.len());
+        let Subgraph { inputs, ignored, outputs, .. } = &self.model.subgraphs[subgraph];
+        let (wanted, given) = (inputs.len() + ignored.len(), arguments.len());
         ensure!(
             wanted == given,
             "subgraph {subgraph} takes {wanted} tensors, but is given {given}"
         );
+        let mut arguments = arguments.to_vec();
+        ignored.iter().rev().for_each(|&place| _ = arguments.remove(place));
         let origin = self.builder.origin.clone();
         self.depth += 1;
-        let results = self.walk(subgraph, [inputs, outputs], arguments, false);
+        let results = self.walk(subgraph, [inputs, outputs], &arguments, false);
         (self.depth, self.builder.origin) = (self.depth - 1, origin);
         results
     }
@@ -223,7 +226,10 @@ impl<'a> Importer<'a> {
             for (&tensor, result) in
                 operator.outputs.iter().zip(results).filter(|(t, _)| !given[**t])
             {
-                items[tensor] = Some(result);
+                match (self.resources.of_tensor(subgraph, tensor), result) {
+                    (Some(variable), Item::Value(value)) => self.state[variable] = Some(value),
+                    _ => items[tensor] = Some(result),
+                }
             }
         }
         Ok(outputs.iter().map(|&tensor| self.item(subgraph, tensor, &mut items)).collect())

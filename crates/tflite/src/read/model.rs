@@ -26,6 +26,8 @@ pub(super) struct Model<'a> {
 pub(super) struct Subgraph<'a> {
     pub tensors: Vec<Tensor<'a>>,
     pub inputs: Vec<usize>,
+    /// The places of arguments that it has no input for.
+    pub ignored: Vec<usize>,
     pub outputs: Vec<usize>,
     pub operators: Vec<Operator>,
 }
@@ -60,6 +62,11 @@ fn indices(table: Table, name: &str, tensors: usize) -> Result<Vec<usize>> {
     table.integers(name)?.into_iter().map(|number| index(number, tensors, "tensor")).collect()
 }
 
+fn optional_indices(table: Table, name: &str, tensors: usize) -> Result<Vec<Option<usize>>> {
+    let tensor = |number| (number != -1).then(|| index(number, tensors, "tensor")).transpose();
+    table.integers(name)?.into_iter().map(tensor).collect()
+}
+
 /// The bytes of a vector, or those after the flatbuffer that two numbers locate in a large file.
 fn data(table: Table, [vector, offset, size]: [&str; 3], file: &Storage) -> Result<Range<usize>> {
     let (start, len) = (table.integer(offset)? as u64, table.integer(size)? as u64);
@@ -92,8 +99,10 @@ impl<'a> Model<'a> {
             let operators = graph.tables("operators", tables::Operator)?.into_iter();
             let operators = operators
                 .map(|table| Operator::new(table, &codes, [tensors.len(), graphs.len()], file));
+            let listed = optional_indices(*graph, "inputs", tensors.len())?;
             Ok(Subgraph {
-                inputs: indices(*graph, "inputs", tensors.len())?,
+                inputs: listed.iter().flatten().copied().collect(),
+                ignored: (0..listed.len()).filter(|&place| listed[place].is_none()).collect(),
                 outputs: indices(*graph, "outputs", tensors.len())?,
                 operators: operators.collect::<Result<_>>()?,
                 tensors,
@@ -195,11 +204,10 @@ impl Operator {
             names.iter().try_for_each(|name| options.integer(name).map(|call| calls.push(call)))?;
             form.options.0.retain(|(name, _)| name != BRANCHES && !names.contains(&name.as_str()));
         }
-        let input = |number| (number != -1).then(|| index(number, tensors, "tensor")).transpose();
         Ok(Self {
             builtin,
             form,
-            inputs: table.integers("inputs")?.into_iter().map(input).collect::<Result<_>>()?,
+            inputs: optional_indices(table, "inputs", tensors)?,
             outputs: indices(table, "outputs", tensors)?,
             intermediates: indices(table, "intermediates", tensors)?,
             calls: calls

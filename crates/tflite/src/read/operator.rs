@@ -4,7 +4,9 @@
 use std::sync::Arc;
 
 use litesmith_ir::ops::{Dequantize, Form, Grid, Kept, Quantize, Region, Setting};
-use litesmith_ir::{Builder, DType, Graph, Result, Type, Value, Values, ensure, error};
+use litesmith_ir::{
+    Builder, DType, Graph, Quantization, Result, Type, Value, Values, ensure, error,
+};
 
 use super::importer::{Importer, Item, Site};
 use super::ops::{self, Call};
@@ -15,6 +17,19 @@ struct Spelling {
     graph: Graph,
     /// No op says all that its options do.
     must_stay: bool,
+}
+
+/// The oldest hybrid models declare their signed weights as `u8`.
+fn as_signed(builder: &mut Builder, weights: Value) -> Value {
+    let (Some(bytes), Type { dtype: DType::U8, quantization: Some(grid), .. }) =
+        (builder.constant(weights), builder.type_of(weights))
+    else {
+        return weights;
+    };
+    let grid =
+        Quantization { zero_points: vec![0; grid.scales.len()], ..Quantization::clone(grid) };
+    let signed = bytes.to_tensor().reinterpreted(DType::I8, bytes.shape());
+    builder.quantized_literal(signed.into(), Some(Arc::new(grid)))
 }
 
 impl<'a> Importer<'a> {
@@ -100,7 +115,8 @@ impl<'a> Importer<'a> {
                 continue;
             };
             let is_state = self.resources.of_tensor(site.subgraph, tensor).is_some();
-            if is_state && ops::may_update(site.operator.builtin) {
+            if site.graph.tensors[tensor].is_variable && ops::may_update(site.operator.builtin) {
+                ensure!(is_state, "its state is an input of the subgraph");
                 form.state.push(place);
             }
             if let Some(mut layout) = site.graph.tensors[tensor].sparsity()? {
@@ -148,6 +164,9 @@ impl<'a> Importer<'a> {
         for (input, _) in
             seen.iter_mut().zip(&stored).filter(|(_, ty)| on_reals && ty.is_quantized())
         {
+            if types[0].dtype == DType::F32 && ops::has_hybrid_kernel(site.operator.builtin) {
+                *input = as_signed(&mut builder, *input);
+            }
             *input = builder.op(Dequantize { input: *input })?;
         }
         let mut seen = seen.into_iter();

@@ -193,6 +193,9 @@ impl Model<'_> {
             let storage = match (sparsity, bits) {
                 (None, None) if ty.dtype == DType::Str && count > 0 => strings(&stored, count),
                 (None, None) => Some(stored),
+                (None, Some(_)) if ty.dtype == DType::U8 => {
+                    bail!("constants of uint4 are not supported")
+                }
                 (None, Some(bits)) => self.unpacked(tensor, bits, count),
                 (Some(layout), None) if ty.dtype.is_numeric() => {
                     let most = MOST_IMPLIED_BYTES.max(stored.len().saturating_mul(1000));
@@ -234,7 +237,6 @@ fn element(code: i64) -> Result<(DType, Option<u8>)> {
         schema::RESOURCE => "resource handles, outside the builtin variables and tables,",
         14 => "variants, such as tensor lists,",
         18 => "bfloat16",
-        20 => "uint4",
         21 | 22 => "float8",
         _ => "an unknown element type",
     };

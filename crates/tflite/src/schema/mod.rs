@@ -78,7 +78,7 @@ pub const BLOCKWISE: i64 = 2;
 /// The element type of a handle to a variable or a table.
 pub const RESOURCE: i64 = 13;
 
-/// Each element type's number, and the bits that it packs an `i8` into.
+/// Each element type's number, and the bits that it packs a byte into.
 pub const ELEMENTS: &[(i64, DType, Option<u8>)] = &[
     (0, DType::F32, None),
     (1, DType::F16, None),
@@ -95,6 +95,7 @@ pub const ELEMENTS: &[(i64, DType, Option<u8>)] = &[
     (16, DType::U16, None),
     (17, DType::I8, Some(4)),
     (19, DType::I8, Some(2)),
+    (20, DType::U8, Some(4)),
 ];
 
 pub fn element_code(dtype: DType, bits: Option<u8>) -> Option<i64> {

@@ -99,15 +99,19 @@ pub(super) fn lowest(builtin: Builtin, graph: &Graph, node: Node, inputs: &[&Typ
         (GATHER_ND, _) => &[(is(Str), 2), (is(I16), 3), (is(Bool), 5)],
         (BROADCAST_TO, _) => &[(true, 2), (is(I8) || is(I16), 3)],
         (DYNAMIC_UPDATE_SLICE, _) => &[(is(I16), 4)],
-        (QUANTIZE, _) => {
-            &[(result.dtype == I16, 2), (per_channel(result), 3), (bits(result).is_some(), 4)]
-        }
+        (QUANTIZE, _) => &[
+            (result.dtype == I16, 2),
+            (per_channel(result), 3),
+            (bits(result).is_some(), 4),
+            (bits(result).is_some() && result.dtype == U8, 5),
+        ],
         (DEQUANTIZE, _) => &[
             (is(I8), 2),
             (is(I16) || is(F16), 3),
             (per_channel(data), 5),
             (bits(data) == Some(4), 6),
             (bits(data) == Some(2), 7),
+            (bits(data).is_some() && is(U8), 8),
         ],
         (LEAKY_RELU, _) => &[(is(I16), 2)],
         (EXP | LOG | SQRT | REDUCE_PROD | SUM | GELU, _) => &[(data.is_quantized() && !is(U8), 2)],

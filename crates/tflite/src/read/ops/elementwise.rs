@@ -78,7 +78,8 @@ fn binary(c: &mut Call, kind: BinaryKind) -> Result<Value> {
         other => other,
     };
     let (dtype, is_real) = (ty.dtype, ty.dtype == DType::F32 || ty.is_quantized());
-    c.must_stay = dtype == DType::I16 && c.flag("pot_scale_int16");
+    // Rules would let an arctangent broadcast its operands, which its kernel cannot.
+    c.must_stay = kind == BinaryKind::Atan2 || dtype == DType::I16 && c.flag("pot_scale_int16");
     if dtype == DType::C64 && kind == BinaryKind::Mul {
         let (lhs, rhs) = (c.split_complex(lhs)?, c.split_complex(rhs)?);
         let product = c.multiply_complex(lhs, rhs)?;

@@ -40,7 +40,12 @@ pub(super) fn spell(c: &mut Call) -> Spelled {
             let (rhs, transpose_lhs, transpose_rhs) =
                 (c.input(1)?, c.flag("adj_x"), c.flag("adj_y"));
             c.must_stay = quantizes_symmetrically(c, input, rhs);
-            c.op(MatMul { lhs: input, rhs, transpose_lhs, transpose_rhs })?
+            if c.real_valued(input) && c.real_valued(rhs) {
+                return c.all(MatMul { lhs: input, rhs, transpose_lhs, transpose_rhs });
+            }
+            let to = c.declared[0].dtype;
+            let (lhs, rhs) = (c.build(input.cast(to))?, c.build(rhs.cast(to))?);
+            c.matmul_as(MatMul { lhs, rhs, transpose_lhs, transpose_rhs })?
         }
         MAX_POOL_2D | AVERAGE_POOL_2D | L2_POOL_2D => {
             let kind = if builtin == MAX_POOL_2D { PoolKind::Max } else { PoolKind::Average };

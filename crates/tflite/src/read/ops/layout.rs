@@ -24,6 +24,15 @@ pub(super) fn spell(c: &mut Call) -> Spelled {
                 }
             }
         }
+        EXPAND_DIMS if c.constant(c.input(1)?).is_none() => {
+            let (axis, count) = (c.scalar_input(1)?, c.scalar(DType::I32, ty.rank() as f64 + 1.0));
+            let axis = c.build(axis.cast(DType::I32).floor_mod(count))?;
+            let (sizes, unit, place) = (c.shape_of(input)?, c.vector(&[1]), c.count_up_to(count)?);
+            let (before, after) = (c.join_sizes(&[sizes, unit])?, c.join_sizes(&[unit, sizes])?);
+            let shape = place.below(axis).select(before, place.equals(axis).select(unit, after));
+            let shape = c.build(shape)?;
+            c.op(Reshape { input, shape })?
+        }
         EXPAND_DIMS => {
             let axis = c.known_axis(1, ty.rank() + 1)?;
             c.expand_dims(input, axis)?
@@ -101,7 +110,8 @@ pub(super) fn spell(c: &mut Call) -> Spelled {
         REVERSE_SEQUENCE => {
             let (batch, time) = (ty.axis(c.integer("batch_dim"))?, ty.axis(c.integer("seq_dim"))?);
             ensure!(batch != time, "the batch and the sequence are the same axis");
-            c.builder.reverse_sequences(input, c.input(1)?, batch, time)?
+            let lengths = c.builder.build(c.input(1)?.cast(DType::I32))?;
+            c.reverse_sequences(input, lengths, batch, time)?
         }
         PAD | PADV2 => {
             let fill = if c.optional(2).is_some() { c.scalar_input(2)? } else { zero_of(c, &ty)? };

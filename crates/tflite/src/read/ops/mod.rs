@@ -13,7 +13,7 @@ use litesmith_ir::ops::{Activation, Op, Padding, Setting};
 use litesmith_ir::{Builder, DType, Diagnostic, Result, Type, Value, error};
 
 use super::model::{Model, Operator};
-use crate::schema::builtins::CUSTOM;
+use crate::schema::builtins::*;
 use crate::schema::{ACTIVATIONS, Builtin};
 
 /// The results, or `None` for an operator of another family.
@@ -66,6 +66,13 @@ pub(super) fn spell(c: &mut Call) -> Result<Vec<Value>> {
 /// Whether the operator's kernel may write to an input that is marked as a variable.
 pub(super) fn may_update(builtin: Builtin) -> bool {
     builtin == CUSTOM || builtin.releases().is_empty() || recurrent::ALL.contains(&builtin)
+}
+
+/// Whether the kernel, when its result is float, reads bytes of weights as signed, whatever their
+/// tensors say.
+pub(super) fn has_hybrid_kernel(builtin: Builtin) -> bool {
+    [CONV_2D, DEPTHWISE_CONV_2D, FULLY_CONNECTED, BATCH_MATMUL, EMBEDDING_LOOKUP].contains(&builtin)
+        || recurrent::ALL.contains(&builtin)
 }
 
 fn one(result: Value) -> Spelled {

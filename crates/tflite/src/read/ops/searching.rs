@@ -47,9 +47,12 @@ pub(super) fn spell(c: &mut Call) -> Spelled {
             let bound = |item: &Setting| if let Setting::Real(x) = item { Some(x.0) } else { None };
             let bounds = c.setting("boundaries").and_then(Setting::list).unwrap_or_default();
             let bounds: Vec<f32> = bounds.iter().filter_map(bound).collect();
-            let bounds = c.literal(Tensor::new(&[bounds.len()], &bounds).cast(DType::F64));
+            let bounds = c.literal(Tensor::new(&[bounds.len()], &bounds));
+            let dtype = c.dtype(input);
+            let bounds =
+                if dtype.is_float() { bounds.into() } else { bounds.unary(UnaryKind::Ceil) };
             let column = c.append_axes(input, 1)?;
-            let passed = c.build(column.cast(DType::F64).not_below(bounds).cast(DType::I32))?;
+            let passed = c.build(column.not_below(bounds.cast(dtype)).cast(DType::I32))?;
             c.reduce(ReduceKind::Sum, passed, &[rank], false)?
         }
         GATHER => {
