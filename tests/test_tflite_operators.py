@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
+from flatbuffers import flexbuffers
 from support import integers, normal, trace, weights
 from tflite_support import assert_meaning, grid, new_model, round_trip, table
 
@@ -30,6 +31,7 @@ WRITTEN_BY_TENSORFLOW = {
     "MATRIX_DIAG": lambda x: tf.raw_ops.MatrixDiag(diagonal=x),
     "MATRIX_SET_DIAG": lambda x: tf.raw_ops.MatrixSetDiag(input=x, diagonal=x[..., 0]),
     "REVERSE_SEQUENCE": lambda x: tf.reverse_sequence(x, tf.argmax(x[:, 0], 1) + 1, 2, 0),
+    "SEGMENT_SUM": lambda x: tf.math.segment_sum(x[0], tf.cumsum(tf.cast(x[0, :, 0] > 0, "int32"))),
     "CONV_3D": lambda x: tf.nn.conv3d(VOLUME * x[0, 0, 0], CUBE, [1, 2, 1, 2, 1], "SAME"),
 }
 
@@ -87,7 +89,6 @@ BAGS = [ints(3, 0, 2, 1), ints([0, 0], [0, 1], [2, 0], [2, 1]), ints(3, 2), np.f
 # The operator, its inputs with the model's own first among the floats, its result, and its options.
 WRITTEN_BY_HAND = [
     ("RELU_0_TO_1", [X], X.shape, None),
-    ("STABLEHLO_CBRT", [X], X.shape, None),
     ("L2_POOL_2D", [IMAGE], (1, 4, 2, 2), table("Pool2DOptions", **POOL)),
     ("SOFTMAX", [X], X.shape, table("SoftmaxOptions", beta=0.25)),
     ("FAKE_QUANT", [X], X.shape, table("FakeQuantOptions", min=-1.1, max=2, numBits=5)),
@@ -95,7 +96,6 @@ WRITTEN_BY_HAND = [
     ("BATCH_MATMUL", [X, X], (2, 4, 4), table("BatchMatMulOptions", adjX=True)),
     ("DILATE", [X, ints(1, 2, 3), HALF], (2, 5, 10), None),
     ("BUCKETIZE", [X], X.shape, table("BucketizeOptions", boundaries=[-1, 0, 0.5])),
-    ("SEGMENT_SUM", [normal(4, 2), ints(0, 0, 1, 2)], (3, 2), None),
     ("SPARSE_TO_DENSE", [ints([0, 1], [2, 0]), ints(3, 2), normal(2), HALF], (3, 2), None),
     (
         "STRIDED_SLICE",
@@ -218,7 +218,7 @@ def test_case_and_composite(index):
     branches.branchSubgraphIndices = [1, 2, 3]
     g.op("STABLEHLO_CASE", [g.input([], np.int32), g.input(X.shape)], [chosen], branches)
     composite = table("StableHLOCompositeOptions", name="our.op", decompositionSubgraphIndex=4)
-    composite.compositeAttributes = [0, 0, 1, 0, 0, 36, 1]
+    composite.compositeAttributes = list(flexbuffers.Dumps({"epsilon": 0.5}))
     g.op("STABLEHLO_COMPOSITE", [chosen], [g.output(X.shape)], composite)
     for name in "SIN", "COS", "TANH", "EXP":
         body = g.another()

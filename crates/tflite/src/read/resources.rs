@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use litesmith_exec::{Program, simulate_quantization};
+use litesmith_exec::Program;
 use litesmith_ir::ops::{Form, IndexOf, Kept, Region, Setting};
 use litesmith_ir::{Constant, DType, Function, Machine, Module, Result, Tensor, Type};
 use litesmith_ir::{Value, Variable, bail, ensure, error};
@@ -210,7 +210,7 @@ impl<'a> Importer<'a> {
             bytes.is_none_or(|bytes| bytes <= MOST_IMPLIED_BYTES),
             "a variable cannot start as {ty}"
         );
-        let graph = simulate_quantization(&self.builder.part(&[value]))?;
+        let graph = self.builder.part(&[value]);
         let is_pure = graph.schedule().into_iter().all(|node| graph.op_of(node).is_pure());
         ensure!(is_pure, "a variable starts with random values, or those of a custom op");
         let machine = &mut Machine::new(Cpu::threaded());

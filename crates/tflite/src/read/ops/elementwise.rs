@@ -30,7 +30,6 @@ pub(super) fn spell(c: &mut Call) -> Spelled {
     let formula = match builtin {
         LEAKY_RELU => return c.all(LeakyRelu { input: x, alpha: Real(c.real("alpha")) }),
         RELU_0_TO_1 => x.at_least(0.0).at_most(1.0),
-        STABLEHLO_CBRT => x.sign() * x.abs().pow(1.0 / 3.0),
         ADD_N => {
             let terms = c.every_input()?;
             return one(terms[1..].iter().try_fold(x, |sum, &term| c.build(sum + term))?);
