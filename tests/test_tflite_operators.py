@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from flatbuffers import flexbuffers
-from support import integers, normal, trace, weights
-from tflite_support import assert_meaning, grid, new_model, round_trip, table
+from support import integers, litesmith, normal, trace, weights
+from tflite_support import assert_all_same, assert_meaning, grid, load, new_model, round_trip, run, table
 
 X = normal(2, 3, 4)
 VOLUME, CUBE = normal(1, 4, 5, 4, 2), weights(2, 3, 2, 2, 3)
@@ -211,22 +211,45 @@ def test_stablehlo_reduce_window():
     assert_meaning(X)
 
 
-@pytest.mark.parametrize("index", [0, 1, 7])
-def test_case_and_composite(index):
-    g, index = new_model(), np.array(index, np.int32)
-    chosen, branches = g.tensor(X.shape), table("StablehloCaseOptions")
-    branches.branchSubgraphIndices = [1, 2, 3]
-    g.op("STABLEHLO_CASE", [g.input([], np.int32), g.input(X.shape)], [chosen], branches)
-    composite = table("StableHLOCompositeOptions", name="our.op", decompositionSubgraphIndex=4)
-    composite.compositeAttributes = list(flexbuffers.Dumps({"epsilon": 0.5}))
-    g.op("STABLEHLO_COMPOSITE", [chosen], [g.output(X.shape)], composite)
-    for name in "SIN", "COS", "TANH", "EXP":
+def add_functions(g, *names):
+    for name in names:
         body = g.another()
         body.op(name, [body.input(X.shape)], [body.output(X.shape)])
+
+
+@pytest.mark.parametrize("index", [0, 1, 7])
+def test_case(index):
+    g, index = new_model(), np.array(index, np.int32)
+    branches = table("StablehloCaseOptions", branchSubgraphIndices=[1, 2, 3])
+    g.op("STABLEHLO_CASE", [g.input([], np.int32), g.input(X.shape)], [g.output(X.shape)], branches)
+    add_functions(g, "SIN", "COS", "TANH")
     g.save()
-    assert round_trip(index, X)[:2] == ["STABLEHLO_CASE", "STABLEHLO_COMPOSITE"]
-    assert b"our.op" in Path("model.tflite").read_bytes()
+    assert round_trip(index, X)[0] == "STABLEHLO_CASE"
     assert_meaning(index, X)
+
+
+def test_composite():
+    g, attributes = new_model(), flexbuffers.Dumps({"epsilon": 0.5})
+    options = table("StableHLOCompositeOptions", name="our.op", decompositionSubgraphIndex=1)
+    options.compositeAttributes = list(attributes)
+    g.op("STABLEHLO_COMPOSITE", [g.input(X.shape)], [g.output(X.shape)], options)
+    add_functions(g, "EXP")
+    g.save()
+    assert round_trip(X) == ["STABLEHLO_COMPOSITE", "EXP"]
+    kept = load("again.tflite").subgraphs[0].operators[0].builtinOptions2
+    assert (kept.name, bytes(kept.compositeAttributes)) == (b"our.op", attributes)
+    assert_meaning(X)
+
+
+def test_hashtable_lookup():
+    g, queries = new_model(), ints(8, 3, 2)
+    outputs = [g.output((3, 4)), g.output([3], np.uint8)]
+    g.op("HASHTABLE_LOOKUP", [g.input([3], np.int32), ints(2, 5, 8), normal(3, 4)], outputs)
+    g.save()
+    round_trip(queries)
+    np.savez("inputs.npz", t2=queries)
+    litesmith("run", "source.tflite", "--input", "inputs.npz", "-o", "outputs.npz")
+    assert_all_same(np.load("outputs.npz").values(), run("source.tflite", queries))
 
 
 def lstm_weights(g, coupled, projected, peepholes, hybrid=False):

@@ -40,6 +40,12 @@ impl<'a> Importer<'a> {
             }
             (STABLEHLO_CASE, [_, ..]) => {
                 ensure!(calls.len() <= litesmith_ir::MOST_NESTING, "there are too many branches");
+                // The kernel takes every other subgraph of its file for one of its branches.
+                let operators = self.model.subgraphs.iter().flat_map(|graph| &graph.operators);
+                let calls_in_all: usize = operators.map(|each| each.calls.len()).sum();
+                if calls_in_all > calls.len() || self.model.signatures.len() > 1 {
+                    return self.case(&site.inputs_from(0)?, calls, 0);
+                }
                 self.whole_unless_stateful(site, &|importer, items| importer.case(items, calls, 0))
             }
             (STABLEHLO_COMPOSITE, &[decomposition]) => self

@@ -4,11 +4,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use litesmith_exec::Program;
 use litesmith_ir::ops::{Form, IndexOf, Kept, Region, Setting};
-use litesmith_ir::{Constant, DType, Function, Machine, Module, Result, Tensor, Type};
+use litesmith_ir::{Constant, DType, Function, Module, Result, Tensor, Type};
 use litesmith_ir::{Value, Variable, bail, ensure, error};
-use litesmith_kernels::Cpu;
 use litesmith_kernels::strided::Layout;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -213,8 +211,7 @@ impl<'a> Importer<'a> {
         let graph = self.builder.part(&[value]);
         let is_pure = graph.schedule().into_iter().all(|node| graph.op_of(node).is_pure());
         ensure!(is_pure, "a variable starts with random values, or those of a custom op");
-        let machine = &mut Machine::new(Cpu::threaded());
-        Ok(Program::new(&graph)?.run(Vec::new(), machine, &mut |_, _| ())?.remove(0).into())
+        Ok(litesmith_exec::run(&graph, Vec::new())?.remove(0).into())
     }
 
     /// Gives the variables their values at the start of a function.

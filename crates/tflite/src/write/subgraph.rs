@@ -29,8 +29,8 @@ enum HandsOn {
     Nothing,
     /// An input in its own place, which a loop then never copies.
     InPlace,
-    /// The kernel that looks at the region's operators would not know a copy.
-    Anything,
+    /// Any input or constant: a kernel that looks at the region's operators would not know a copy.
+    Uncomputed,
 }
 
 impl<'a> SubgraphBuilder<'a> {
@@ -106,7 +106,7 @@ impl<'a> SubgraphBuilder<'a> {
         builder.compute(graph, graph.outputs(), |place| match hands_on {
             HandsOn::Nothing => false,
             HandsOn::InPlace => graph.inputs()[place] == graph.outputs()[place],
-            HandsOn::Anything => true,
+            HandsOn::Uncomputed => graph.producer(graph.outputs()[place]).is_none(),
         })?;
         let subgraph = builder.subgraph;
         self.model.subgraphs.push(subgraph);
@@ -192,7 +192,7 @@ impl<'a> SubgraphBuilder<'a> {
         let regions = op.written_regions().into_iter().enumerate().map(|(index, region)| {
             let hands_on = match op {
                 Op::While(_) if index == 1 => HandsOn::InPlace,
-                Op::Kept(op) if !op.bodies.is_empty() => HandsOn::Anything,
+                Op::Kept(op) if !op.bodies.is_empty() => HandsOn::Uncomputed,
                 _ => HandsOn::Nothing,
             };
             self.region(region, &format!("{name}/{index}"), hands_on)
