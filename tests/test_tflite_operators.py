@@ -31,7 +31,7 @@ WRITTEN_BY_TENSORFLOW = {
     "MATRIX_DIAG": lambda x: tf.raw_ops.MatrixDiag(diagonal=x),
     "MATRIX_SET_DIAG": lambda x: tf.raw_ops.MatrixSetDiag(input=x, diagonal=x[..., 0]),
     "REVERSE_SEQUENCE": lambda x: tf.reverse_sequence(x, tf.argmax(x[:, 0], 1) + 1, 2, 0),
-    "SEGMENT_SUM": lambda x: tf.math.segment_sum(x[0], tf.cumsum(tf.cast(x[0, :, 0] > 0, "int32"))),
+    "SEGMENT_SUM": lambda x: tf.math.segment_sum(x[0], tf.cast(x[0, :, 0] < 0, "int32") * [0, 0, 1]),
     "CONV_3D": lambda x: tf.nn.conv3d(VOLUME * x[0, 0, 0], CUBE, [1, 2, 1, 2, 1], "SAME"),
 }
 
