@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
+from flatbuffers import flexbuffers
 from support import BINARY, ROOT, Converted, convert, litesmith, normal, refusal, weights
 from tflite_support import grid, load, new_model, operators, round_trip, run, table
 
@@ -188,6 +189,20 @@ def test_custom_and_unknown_operators_survive():
     assert (list(custom.customOptions), custom.inputs[1]) == ([1, 2, 255], -1)
     assert list(tensors[custom.intermediates[0]].quantization.scale) == [0.5]
     assert unknown.builtinOptions.alpha == 0.25
+
+
+def test_detection_outputs_without_shapes():
+    g, settings = new_model(), {"max_detections": 3, "max_classes_per_detection": 1}
+    settings |= {"num_classes": 2, "nms_score_threshold": 0.1, "nms_iou_threshold": 0.5}
+    settings |= {f"{side}_scale": 10.0 for side in "yxhw"}
+    boxes, scores = normal(1, 6, 4), np.abs(normal(1, 6, 3))
+    inputs = [g.input(boxes.shape), g.input(scores.shape), np.abs(normal(6, 4))]
+    found, fields = g.tensor([]), {"customOptions": list(flexbuffers.Dumps(settings))}
+    outputs = [found, *(g.output([]) for _ in range(3))]
+    g.op("CUSTOM", inputs, outputs, custom="TFLite_Detection_PostProcess", **fields)
+    g.op("SUM", [found, np.int32([2])], [g.output([])], table("ReducerOptions"))
+    g.save()
+    assert round_trip(boxes, scores) == ["CUSTOM", "SUM"]
 
 
 def test_weights_after_the_flatbuffer():

@@ -1,4 +1,4 @@
-"""Builtin operators that the IR spells in several ops come back whole, and mean what they should."""
+"""Builtins that the IR spells in several ops come back whole, and mean what they should."""
 
 from pathlib import Path
 
@@ -7,7 +7,16 @@ import pytest
 import tensorflow as tf
 from flatbuffers import flexbuffers
 from support import integers, litesmith, normal, trace, weights
-from tflite_support import assert_all_same, assert_meaning, grid, load, new_model, round_trip, run, table
+from tflite_support import (
+    assert_all_same,
+    assert_meaning,
+    grid,
+    load,
+    new_model,
+    round_trip,
+    run,
+    table,
+)
 
 X = normal(2, 3, 4)
 VOLUME, CUBE = normal(1, 4, 5, 4, 2), weights(2, 3, 2, 2, 3)
@@ -31,7 +40,9 @@ WRITTEN_BY_TENSORFLOW = {
     "MATRIX_DIAG": lambda x: tf.raw_ops.MatrixDiag(diagonal=x),
     "MATRIX_SET_DIAG": lambda x: tf.raw_ops.MatrixSetDiag(input=x, diagonal=x[..., 0]),
     "REVERSE_SEQUENCE": lambda x: tf.reverse_sequence(x, tf.argmax(x[:, 0], 1) + 1, 2, 0),
-    "SEGMENT_SUM": lambda x: tf.math.segment_sum(x[0], tf.cast(x[0, :, 0] < 0, "int32") * [0, 0, 1]),
+    "SEGMENT_SUM": lambda x: tf.math.segment_sum(
+        x[0], tf.cast(x[0, :, 0] < 0, "int32") * [0, 0, 1]
+    ),
     "CONV_3D": lambda x: tf.nn.conv3d(VOLUME * x[0, 0, 0], CUBE, [1, 2, 1, 2, 1], "SAME"),
 }
 
@@ -54,6 +65,24 @@ def test_loops_and_branches_on_open_shapes():
 
     with_tensorflow(function, X, open_axes=[0])
     assert {"WHILE", "IF"} <= set(round_trip(normal(3, 3, 4)))
+
+
+@pytest.mark.parametrize("rows", ["2", "rows"])
+def test_branches_that_hand_on_inputs_and_constants(rows):
+    kind, ones = f"f32[{rows},3,4]", "f32[4]{1.0}"
+    Path("branches.ir").write_text(
+        f"""litesmith-ir 1 func @serving_default(%c: bool[], %x: {kind}, %y: {kind}) {{
+        %0, %1, %2 = if %c, %x, %y {{
+          on_true = (%a: {kind}, %b: {kind}) {{ return %b, %b, {ones} }},
+          on_false = (%a: {kind}, %b: {kind}) {{ %s = sin %b return %s, %a, f32[4]{{2.0}} }}
+        }}
+        %3 = add %0, %2 %4 = neg %1 return %3, %4 }}"""
+    )
+    litesmith("convert", "branches.ir", "-o", "source.tflite")
+    y = X[::-1].copy()
+    assert_all_same(run("source.tflite", np.array(True), X, y), [y + 1, -y])
+    assert_all_same(run("source.tflite", np.array(False), X, y), [np.sin(y) + 2, -X])
+    assert "RESHAPE" not in round_trip(np.array(True), X, y)
 
 
 @pytest.mark.parametrize("mode", ["dynamic", "int8", "int16x8"])
@@ -85,7 +114,12 @@ def longs(*numbers):
 IMAGE, HALF = normal(1, 4, 4, 2), np.float32(0.5)
 POOL = {"strideW": 2, "strideH": 1, "filterWidth": 2, "filterHeight": 3}
 VOLUME_STRIDES = {"strideD": 2, "strideH": 1, "strideW": 1}
-BAGS = [ints(3, 0, 2, 1), ints([0, 0], [0, 1], [2, 0], [2, 1]), ints(3, 2), np.float32([1, 2, 3, 4])]
+BAGS = [
+    ints(3, 0, 2, 1),
+    ints([0, 0], [0, 1], [2, 0], [2, 1]),
+    ints(3, 2),
+    np.float32([1, 2, 3, 4]),
+]
 # The operator, its inputs with the model's own first among the floats, its result, and its options.
 WRITTEN_BY_HAND = [
     ("RELU_0_TO_1", [X], X.shape, None),
@@ -296,6 +330,29 @@ def test_lstm(variant):
         options = table("UnidirectionalSequenceLSTMOptions", timeMajor=batch == 3, **shared)
     g.op(name, inputs, [g.output((*x.shape[:-1], outputs))], options)
     check_stateful(g, name, x, 0.02 if variant == "hybrid" else 2e-5)
+
+
+def test_integer_lstm():
+    g, x, unit = new_model(), integers(-100, 100, 2, 3, 4, dtype=np.int8), 1 / 128
+
+    def gates(*shape, dtype=np.int8, scale=unit):
+        values = [normal(*shape, seed=gate).clip(-2, 2) * 0.4 / scale for gate in range(4)]
+        return [g.constant(each, dtype, quantization=grid(scale)) for each in values]
+
+    inputs = [g.input(x.shape, np.int8, quantization=grid(unit)), *gates(5, 4), *gates(5, 5)]
+    inputs += [-1] * 3 + gates(5, dtype=np.int32, scale=unit * unit) + [-1] * 2
+    for dtype, steps in (np.int8, grid(unit, 3)), (np.int16, grid(2**-11)):
+        inputs.append(g.tensor((2, 5), dtype, quantization=steps, isVariable=True))
+    inner = [g.tensor([0]) for _ in range(4)]
+    inner.append(g.tensor([0], np.int8, quantization=grid(unit, 3)))
+    result = g.tensor((2, 3, 5), np.int8, quantization=grid(unit, 3))
+    options = table("UnidirectionalSequenceLSTMOptions", fusedActivationFunction=4)
+    name = "UNIDIRECTIONAL_SEQUENCE_LSTM"
+    g.op(name, inputs + [-1] * 4, [result], options, intermediates=inner)
+    g.op("DEQUANTIZE", [result], [g.output((2, 3, 5))], version=2)
+    g.save()
+    assert round_trip(x, calls=2) == [name, "DEQUANTIZE"]
+    assert_meaning(x, calls=2, tolerance=0.05)
 
 
 def test_basic_lstm():

@@ -75,8 +75,8 @@ OPS = {
     "mirror_pad": f"%x, {PAIRS}",
 }
 OPERANDS = {name: operands for names, operands in OPS.items() for name in names.split()}
-RESCALING = """abs sqrt rsqrt exp log hard_swish gelu gelu_tanh leaky_relu add sub mul div
-    squared_difference prelu matmul sum product""".split()
+RESCALING = "abs sqrt rsqrt exp log hard_swish gelu gelu_tanh leaky_relu add sub mul div prelu"
+RESCALING += " squared_difference matmul sum product"
 
 
 def target_table():
@@ -96,7 +96,9 @@ def result_grid(name, dtype, expected, operand_grid):
         return spanning(dtype, 1)
     if name == "log_softmax":
         return 1 / 16, lowest + 255
-    return spanning(dtype, 1.1 * np.abs(expected).max()) if name in RESCALING else operand_grid
+    if name in RESCALING.split():
+        return spanning(dtype, 1.1 * np.abs(expected).max())
+    return operand_grid
 
 
 @pytest.mark.parametrize(("name", "dtype"), sorted(target_table()))
@@ -220,7 +222,9 @@ def test_weights_that_are_dequantized(bits, sharing):
     assert round_trip(x) == ["DEQUANTIZE", "ADD"]
 
 
-@pytest.mark.parametrize(("bits", "sharing"), [(8, "channel"), (4, "channel"), (4, "block")])
+@pytest.mark.parametrize(
+    ("bits", "sharing"), [(8, "channel"), (4, "channel"), (2, "channel"), (4, "block")]
+)
 @pytest.mark.parametrize("ids", ["i32[3]", "i64[2,3]", "i32[batch,time]", "i32[]"])
 def test_tied_embeddings(bits, sharing, ids):
     text, reals, _ = quantized_weights((200, 64), bits, sharing)

@@ -177,8 +177,7 @@ impl Builder {
     /// A builder for a graph that takes `operands`, and what stands for each in there: its input,
     /// or a copy of a constant.
     pub fn taking(&self, operands: &[Value]) -> (Self, Vec<Value>) {
-        let mut inner = Self::default();
-        inner.origin = self.origin.clone();
+        let mut inner = Self { origin: self.origin.clone(), ..Self::default() };
         let stand_in = |&operand: &Value| {
             let ty = self.type_of(operand);
             let input = inner.graph.add_input(ty.clone());

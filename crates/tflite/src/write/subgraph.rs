@@ -29,7 +29,7 @@ enum HandsOn {
     Nothing,
     /// An input in its own place, which a loop then never copies.
     InPlace,
-    /// Any input or constant: a kernel that looks at the region's operators would not know a copy.
+    /// Any input or constant, which a branch's kernel copies by itself.
     Uncomputed,
 }
 
@@ -192,6 +192,7 @@ impl<'a> SubgraphBuilder<'a> {
         let regions = op.written_regions().into_iter().enumerate().map(|(index, region)| {
             let hands_on = match op {
                 Op::While(_) if index == 1 => HandsOn::InPlace,
+                Op::If(_) => HandsOn::Uncomputed,
                 Op::Kept(op) if !op.bodies.is_empty() => HandsOn::Uncomputed,
                 _ => HandsOn::Nothing,
             };
