@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 use litesmith::ir::{Dim, InputShapes};
-use litesmith::{CompareOptions, Effort, Format, ImageFit, Images, IoType, Options, PASSES, Quantize, RunOptions,
-    Selection,
+use litesmith::{
+    CompareOptions, Effort, Format, ImageFit, Images, IoType, Options, PASSES, Quantize,
+    RunOptions, Selection,
 };
 
 /// Compiles machine-learning models for LiteRT.
@@ -233,9 +234,7 @@ pub const NOT_BUILT: &[&str] = &[
     "gpu",
     "micro",
     "ethos-u",
-    
     "--runtime-version",
-    
     "--define",
     "--report",
 ];
@@ -264,13 +263,22 @@ impl Source {
 
 impl Convert {
     pub fn options(&self) -> Options {
-let how = &self.quantization;
+        let how = &self.quantization;
         Options {
             selection: self.source.selection(),
             format: self.to,
-            quantize: how.quantize, effort: how.effort, calibration: how.calibration.clone(), statistics: how.statistics.clone(), save_statistics: how.save_statistics.clone(),
-io_type: how.io_type, input_ranges: how.input_range.clone(), integer_only: how.integer_only, recipe: how.recipe.clone(), save_recipe: how.save_recipe.clone(), min_sqnr: how.min_sqnr.map(f64::from),
-images: self.images.images(),
+            quantize: how.quantize,
+            effort: how.effort,
+            calibration: how.calibration.clone(),
+            statistics: how.statistics.clone(),
+            save_statistics: how.save_statistics.clone(),
+            io_type: how.io_type,
+            input_ranges: how.input_range.clone(),
+            integer_only: how.integer_only,
+            recipe: how.recipe.clone(),
+            save_recipe: how.save_recipe.clone(),
+            min_sqnr: how.min_sqnr.map(f64::from),
+            images: self.images.images(),
             channels_last: self.channels_last,
             verify: self.verify,
             threads: self.threads.count(),

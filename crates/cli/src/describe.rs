@@ -87,8 +87,9 @@ pub fn inspection_json(model: &Inspection, target: &str) -> Value {
 }
 
 pub fn comparison(found: &Comparison, with_layers: bool) -> String {
-    let mut lines = vec![format!("signature {}, {}", shown(&found.signature), sample_count(found.samples))];
-for (kind, rows) in [("layer", &found.layers), ("output", &found.outputs)] {
+    let mut lines =
+        vec![format!("signature {}, {}", shown(&found.signature), sample_count(found.samples))];
+    for (kind, rows) in [("layer", &found.layers), ("output", &found.outputs)] {
         lines.extend(
             rows.iter().map(|(name, error)| format!("  {kind:8} {}: {error}", shown(name))),
         );

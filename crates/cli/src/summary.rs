@@ -24,9 +24,13 @@ pub fn describe(summary: &Summary, output: &Path, time: Duration) -> String {
         summary.oldest_runtime.iter().map(|release| format!("  runtime  {release} or newer")),
     );
     for InputRange { input, samples, min, max } in &summary.calibration {
-        lines.push(format!("  input    {}: {min:?} to {max:?} in {}", shown(input), sample_count(*samples)));
-}
-let mut counts = BTreeMap::new();
+        lines.push(format!(
+            "  input    {}: {min:?} to {max:?} in {}",
+            shown(input),
+            sample_count(*samples)
+        ));
+    }
+    let mut counts = BTreeMap::new();
     summary.float_ops.iter().for_each(|(op, _)| *counts.entry(op).or_insert(0) += 1);
     if !counts.is_empty() {
         lines.push(format!("  float    {}", counted(counts)));
@@ -35,8 +39,15 @@ let mut counts = BTreeMap::new();
         lines.push(format!("  widened  {}", shown(&summary.widened.join(", "))));
     }
     for (signature, Assessment { samples, outputs }) in &summary.accuracy {
-        let scope = if summary.accuracy.len() > 1 { format!("{signature}/") } else { String::new() };
-        lines.extend(outputs.iter().map(|(name, error)| format!("  output   {}: {error}, on {}", shown(&(scope.clone() + name)), sample_count(*samples))));
+        let scope =
+            if summary.accuracy.len() > 1 { format!("{signature}/") } else { String::new() };
+        lines.extend(outputs.iter().map(|(name, error)| {
+            format!(
+                "  output   {}: {error}, on {}",
+                shown(&(scope.clone() + name)),
+                sample_count(*samples)
+            )
+        }));
     }
     if !summary.turned.is_empty() {
         lines.push(format!("  layout   channels-last: {}", shown(&summary.turned.join(", "))));

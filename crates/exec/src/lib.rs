@@ -11,10 +11,10 @@ mod simulate;
 mod step;
 
 pub use deviation::Deviation;
+pub use edges::{from_edge, to_edge};
 pub use layers::{Layers, RESCALED};
 use litesmith_ir::{Graph, Machine, Result, Tensor};
 use litesmith_kernels::Cpu;
-pub use edges::{from_edge, to_edge};
 pub use lockstep::Lockstep;
 pub use program::{Observer, Program};
 pub use session::Session;

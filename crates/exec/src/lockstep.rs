@@ -15,7 +15,8 @@ pub struct Lockstep {
 impl Lockstep {
     /// Each sample has a tensor for each of `inputs`. There must be a sample.
     pub fn new(inputs: &[Value], samples: impl IntoIterator<Item = Vec<Tensor>>) -> Self {
-        let start = |tensors| (inputs.iter().copied().zip(tensors).collect(), Machine::new(Cpu::serial()));
+        let start =
+            |tensors| (inputs.iter().copied().zip(tensors).collect(), Machine::new(Cpu::serial()));
         Self { samples: samples.into_iter().map(start).collect() }
     }
 
@@ -25,7 +26,11 @@ impl Lockstep {
             return Ok(());
         }
         let node = graph.producer(value).expect("inputs are held until their last use");
-        graph.op_of(node).operands().into_iter().try_for_each(|operand| self.compute(graph, operand))?;
+        graph
+            .op_of(node)
+            .operands()
+            .into_iter()
+            .try_for_each(|operand| self.compute(graph, operand))?;
         let step = Step::new(graph, node, &mut Machine::new(Cpu::threaded()))?;
         self.samples.par_iter_mut().try_for_each(|(values, machine)| {
             let results = step.run(graph, &|value| values.get(&value), machine, &mut ())?;
@@ -40,10 +45,14 @@ impl Lockstep {
     }
 
     pub fn keep_only(&mut self, kept: &HashSet<Value>) {
-        let mut dropped: Vec<Value> = self.samples[0].0.keys().copied().filter(|value| !kept.contains(value)).collect();
+        let mut dropped: Vec<Value> =
+            self.samples[0].0.keys().copied().filter(|value| !kept.contains(value)).collect();
         dropped.sort();
         for (values, machine) in &mut self.samples {
-            dropped.iter().filter_map(|value| values.remove(value)).for_each(|tensor| tensor.recycle(&mut machine.pool));
+            dropped
+                .iter()
+                .filter_map(|value| values.remove(value))
+                .for_each(|tensor| tensor.recycle(&mut machine.pool));
         }
     }
 }

@@ -12,13 +12,15 @@ pub struct Session<'m> {
 
 impl<'m> Session<'m> {
     pub fn new(module: &Module, function: &'m Function) -> Result<Self> {
-        let mut session = Self { function, program: Program::new(&function.graph)?, variables: Vec::new() };
+        let mut session =
+            Self { function, program: Program::new(&function.graph)?, variables: Vec::new() };
         session.reset(module);
         Ok(session)
     }
 
     pub fn reset(&mut self, module: &Module) {
-        self.variables = module.variables.iter().map(|variable| variable.initial.to_tensor()).collect();
+        self.variables =
+            module.variables.iter().map(|variable| variable.initial.to_tensor()).collect();
     }
 
     /// The graph's inputs for the next call: the named ones, then the state.

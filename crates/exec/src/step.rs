@@ -49,7 +49,7 @@ impl Step {
         let op = graph.op_of(node);
         let kernel = if let Some(layer) = IntegerLayer::new(graph, node) {
             Kernel::Integer(layer.into())
- } else if simulate::is_needed(graph, node) {
+        } else if simulate::is_needed(graph, node) {
             let (stand_in, operands) = simulate::in_floats(graph, node)?;
             Kernel::Simulated(Program::of_region(Region::new(stand_in))?, operands)
         } else {

@@ -102,7 +102,13 @@ fn convert<T: Copy, U>(
 
 /// Of some `steps`, the one with which rounding to `low..=high` changes the values least. Each
 /// squared error counts as much as its `importance`.
-pub fn best_step(cpu: Cpu, values: &[f32], importance: Option<&[f32]>, [low, high]: [f32; 2], steps: &[f32; 16]) -> f32 {
+pub fn best_step(
+    cpu: Cpu,
+    values: &[f32],
+    importance: Option<&[f32]>,
+    [low, high]: [f32; 2],
+    steps: &[f32; 16],
+) -> f32 {
     let (mut errors, inverses) = ([0.0; 16], steps.map(f32::recip));
     dispatch!(cpu.level, _ => for (index, &x) in values.iter().enumerate() {
         let weight = importance.map_or(1.0, |importance| importance[index]);

@@ -133,7 +133,9 @@ pub fn merge_columns(cpu: Cpu, values: &[f32], least: &mut [f32], greatest: &mut
         let (whole, rest) = values.split_at(values.len() - values.len() % (LANES * columns));
         let [mut low, mut high] = [&*least, &*greatest].map(|bounds| bounds.repeat(LANES));
         let finite = merge_columns(cpu, whole, &mut low, &mut high);
-        return [&low, &high, rest].iter().fold(finite, |finite, rows| finite & merge_columns(cpu, rows, least, greatest));
+        return [&low, &high, rest]
+            .iter()
+            .fold(finite, |finite, rows| finite & merge_columns(cpu, rows, least, greatest));
     }
     dispatch!(cpu.level, _ => {
         let mut fours = values.chunks_exact(4 * columns);
@@ -166,7 +168,12 @@ fn merge_rows<const N: usize>(mut rows: [&[f32]; N], least: &mut [f32], greatest
 
 /// Visits the values that lie outside `[low, high]`, which should be few, and counts those that
 /// are not zero.
-pub fn visit_beyond(cpu: Cpu, values: &[f32], [low, high]: [f32; 2], mut visit: impl FnMut(f32)) -> u64 {
+pub fn visit_beyond(
+    cpu: Cpu,
+    values: &[f32],
+    [low, high]: [f32; 2],
+    mut visit: impl FnMut(f32),
+) -> u64 {
     let (mut nonzero, (chunks, rest)) = (0, values.as_chunks::<LANES>());
     let mut padded = [0.0; LANES];
     padded[..rest.len()].copy_from_slice(rest);

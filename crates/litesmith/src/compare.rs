@@ -175,11 +175,7 @@ fn compare_sessions([mut a, mut b]: [Session; 2], options: &CompareOptions) -> R
         samples,
         outputs: first.output_names.iter().cloned().zip(deviations).collect(),
         layers: layers.finish(),
-        min_sqnr: options.min_sqnr.unwrap_or(if rounds {
-            POOR_SQNR_DB
-        } else {
-            FLOAT_SQNR_DB
-        }),
+        min_sqnr: options.min_sqnr.unwrap_or(if rounds { POOR_SQNR_DB } else { FLOAT_SQNR_DB }),
     })
 }
 

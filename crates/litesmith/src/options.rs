@@ -53,10 +53,16 @@ impl Options {
     pub(crate) fn settings(&self) -> Result<Option<Settings>> {
         let mut recipe = self.recipe.as_deref().map_or(Ok(Recipe::default()), Recipe::read)?;
         if self.quantize != Quantize::None {
-            ensure!([Quantize::None, self.quantize].contains(&recipe.mode), "the recipe's mode is {}, not {}", recipe.mode.name(), self.quantize.name());
+            ensure!(
+                [Quantize::None, self.quantize].contains(&recipe.mode),
+                "the recipe's mode is {}, not {}",
+                recipe.mode.name(),
+                self.quantize.name()
+            );
             recipe.mode = self.quantize;
         }
-        let (quantizes, has_data) = (recipe.modes().any(|mode| mode != Quantize::None), self.calibration.is_some());
+        let (quantizes, has_data) =
+            (recipe.modes().any(|mode| mode != Quantize::None), self.calibration.is_some());
         let (integers, measures) = (recipe.needs_ranges(), has_data || !self.statistics.is_empty());
         let (add_int8, add_data) = ("add `--quantize int8`", "add `--calibration PATH`");
         let edges_fit = match self.io_type {
@@ -66,13 +72,41 @@ impl Options {
         };
         let conflicts = [
             (measures && !quantizes, "calibration data is only used to quantize", add_int8),
-            (!edges_fit && !integers, "only a model with integer activations can have integer inputs and outputs", add_int8),
-            (!edges_fit, "int16 inputs and outputs need int16 activations", "use `--quantize int16x8`"),
-            (self.integer_only && recipe.mode.activations().is_none(), "`--integer-only` needs int8 or int16x8", add_int8),
-            (!self.input_ranges.is_empty() && !integers, "`--input-range` needs int8 or int16x8", add_int8),
-            (self.min_sqnr.is_some() && !has_data, "`--min-sqnr` needs data to measure on", add_data),
-            (self.images != Images::default() && !has_data, "the `--image` options need a folder of images", add_data),
-            (self.save_statistics.is_some() && !measures, "there are no statistics to save", add_data),
+            (
+                !edges_fit && !integers,
+                "only a model with integer activations can have integer inputs and outputs",
+                add_int8,
+            ),
+            (
+                !edges_fit,
+                "int16 inputs and outputs need int16 activations",
+                "use `--quantize int16x8`",
+            ),
+            (
+                self.integer_only && recipe.mode.activations().is_none(),
+                "`--integer-only` needs int8 or int16x8",
+                add_int8,
+            ),
+            (
+                !self.input_ranges.is_empty() && !integers,
+                "`--input-range` needs int8 or int16x8",
+                add_int8,
+            ),
+            (
+                self.min_sqnr.is_some() && !has_data,
+                "`--min-sqnr` needs data to measure on",
+                add_data,
+            ),
+            (
+                self.images != Images::default() && !has_data,
+                "the `--image` options need a folder of images",
+                add_data,
+            ),
+            (
+                self.save_statistics.is_some() && !measures,
+                "there are no statistics to save",
+                add_data,
+            ),
             (self.save_recipe.is_some() && !quantizes, "there is no recipe to save", add_int8),
         ];
         if let Some((_, conflict, remedy)) = conflicts.into_iter().find(|conflict| conflict.0) {
@@ -80,7 +114,15 @@ impl Options {
         }
         let Self { effort, io_type, integer_only, min_sqnr, .. } = *self;
         let input_ranges = self.input_ranges.clone();
-        Ok(quantizes.then_some(Settings { recipe, effort, io_type, integer_only, input_ranges, min_sqnr, only_trained: false }))
+        Ok(quantizes.then_some(Settings {
+            recipe,
+            effort,
+            io_type,
+            integer_only,
+            input_ranges,
+            min_sqnr,
+            only_trained: false,
+        }))
     }
 
     pub(crate) fn format_for(&self, output: &Path) -> Result<Format> {
@@ -104,7 +146,8 @@ pub fn parse_number(text: &str) -> Result<f32> {
 
 /// Parses `NAME=MIN,MAX`.
 pub fn parse_input_range(text: &str) -> Result<(String, [f32; 2])> {
-    let parts = text.rsplit_once('=').and_then(|(name, range)| Some((name, range.split_once(',')?)));
+    let parts =
+        text.rsplit_once('=').and_then(|(name, range)| Some((name, range.split_once(',')?)));
     let (name, (min, max)) = parts.ok_or_else(|| error!("expected NAME=MIN,MAX, as in x=-1,1"))?;
     Ok((name.into(), [parse_number(min)?, parse_number(max)?]))
 }

@@ -1,9 +1,9 @@
 //! The compiler's passes by name.
 
+use litesmith_ir::ops::{Op, Unary, UnaryKind};
 use litesmith_ir::rewrite::{Attempt, Pass};
 use litesmith_ir::{Graph, Module, bail};
 use litesmith_optimize as optimize;
-use litesmith_ir::ops::{Op, Unary, UnaryKind};
 use litesmith_quantize::Settings;
 use litesmith_target::Target;
 
@@ -73,7 +73,7 @@ pub(crate) fn fit_for_quantizing(module: &mut Module, settings: &Settings) -> Re
     let target = Target::cpu();
     let stays_whole = |op: &Op| match op {
         Op::FakeQuantize(_) | Op::Unary(Unary { kind: UnaryKind::Silu, .. }) => true,
-Op::Standardize(_) => !settings.integer_only,
+        Op::Standardize(_) => !settings.integer_only,
         _ => false,
     };
     // Grids that the model came with have only now become ops that rules can see past.
@@ -82,9 +82,13 @@ Op::Standardize(_) => !settings.integer_only,
         tidying.extend(optimize::for_integers());
     }
     let fitting = target.fitting().into_iter().map(|rule| rule.sparing(stays_whole)).collect();
-    let passes = if settings.recipe.needs_ranges() { vec![tidying, fitting] } else { vec![fitting] };
+    let passes =
+        if settings.recipe.needs_ranges() { vec![tidying, fitting] } else { vec![fitting] };
     for pass in passes.into_iter().map(Pass::new) {
-        module.functions.iter_mut().try_for_each(|function| pass.run(&mut function.graph, &mut |_| ()))?;
+        module
+            .functions
+            .iter_mut()
+            .try_for_each(|function| pass.run(&mut function.graph, &mut |_| ()))?;
     }
     Ok(())
 }

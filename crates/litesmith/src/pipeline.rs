@@ -30,10 +30,10 @@ pub struct Summary {
     pub verified: Vec<Comparison>,
     pub calibration: Vec<InputRange>,
     /// By signature: how the quantized model differs from the float one on calibration data.
-pub accuracy: Vec<(String, Assessment)>,
-/// The layers that were given more bits to reach the wanted SQNR.
-pub widened: Vec<String>,
-/// The ops of a quantized model that still compute in floats.
+    pub accuracy: Vec<(String, Assessment)>,
+    /// The layers that were given more bits to reach the wanted SQNR.
+    pub widened: Vec<String>,
+    /// The ops of a quantized model that still compute in floats.
     pub float_ops: Vec<(&'static str, Origin)>,
 }
 
@@ -55,45 +55,75 @@ pub fn convert(
 ) -> Result<Summary> {
     let settings = options.settings()?;
     let (format, output) = (options.format_for(output)?, Output::new(output)?);
-    let [recipe_file, statistics_file] = [&options.save_recipe, &options.save_statistics].map(|path| path.as_deref().map(Output::new).transpose());
+    let [recipe_file, statistics_file] = [&options.save_recipe, &options.save_statistics]
+        .map(|path| path.as_deref().map(Output::new).transpose());
     let (recipe_file, statistics_file) = (recipe_file?, statistics_file?);
     on_threads(options.threads, || {
-        let (kind, mut module) = stage(listener, "read", None, || source::open(model, &options.selection))?;
-        let mut summary = Summary { bytes_before: source::size(model), ops_before: module.op_count(), ..Summary::default() };
+        let (kind, mut module) =
+            stage(listener, "read", None, || source::open(model, &options.selection))?;
+        let mut summary = Summary {
+            bytes_before: source::size(model),
+            ops_before: module.op_count(),
+            ..Summary::default()
+        };
         if options.channels_last {
             make_channels_last(&mut module, &mut summary, listener)?;
         }
         let source = options.verify.then(|| module.clone());
         let settings = settings.or_else(|| trained_settings(kind, &module));
         let rounds = settings.is_some();
-        let optimize = if settings.as_ref().is_some_and(|settings| settings.recipe.needs_ranges()) { "unroll" } else { "optimize" };
+        let optimize = if settings.as_ref().is_some_and(|settings| settings.recipe.needs_ranges()) {
+            "unroll"
+        } else {
+            "optimize"
+        };
         stage(listener, "optimize", None, || run_pass(&mut module, optimize, &mut |_| ()))?;
         let kept = match settings {
-            Some(settings) => Some(quantize(&mut module, model, settings, options, &mut summary, listener)?),
-            None => stage(listener, "fit", None, || run_pass(&mut module, "fit", &mut |_| ())).map(|()| None)?,
+            Some(settings) => {
+                Some(quantize(&mut module, model, settings, options, &mut summary, listener)?)
+            }
+            None => stage(listener, "fit", None, || run_pass(&mut module, "fit", &mut |_| ()))
+                .map(|()| None)?,
         };
-        stage(listener, "check", None, || verify(&module).and_then(|()| Target::cpu().check(&module)))?;
+        stage(listener, "check", None, || {
+            verify(&module).and_then(|()| Target::cpu().check(&module))
+        })?;
         let mut drafts = vec![(write(&module, format, &output, &mut summary, listener)?, &output)];
         if let Some(source) = &source {
             let (written, quantized) = (drafts[0].0.path(), rounds.then_some(&module));
-            summary.verified = stage(listener, "verify", None, || crate::verify::verify(written, source, quantized, options))?;
+            summary.verified = stage(listener, "verify", None, || {
+                crate::verify::verify(written, source, quantized, options)
+            })?;
         }
         let texts = kept.map_or([None, None], |kept| [Some(kept.recipe), kept.statistics]);
         for (file, text) in [&recipe_file, &statistics_file].into_iter().zip(texts) {
             if let Some((file, text)) = file.as_ref().zip(text) {
-                drafts.push((file.draft(text.len() as u64, |mut out| out.write_all(text.as_bytes()))?, file));
+                drafts.push((
+                    file.draft(text.len() as u64, |mut out| out.write_all(text.as_bytes()))?,
+                    file,
+                ));
             }
         }
-        drafts.into_iter().rev().try_for_each(|(draft, file)| file.replace_with(draft)).map(|()| summary)
+        drafts
+            .into_iter()
+            .rev()
+            .try_for_each(|(draft, file)| file.replace_with(draft))
+            .map(|()| summary)
     })
 }
 
-fn make_channels_last(module: &mut Module, summary: &mut Summary, listener: &Listener) -> Result<()> {
+fn make_channels_last(
+    module: &mut Module,
+    summary: &mut Summary,
+    listener: &Listener,
+) -> Result<()> {
     for function in &mut module.functions {
         summary.turned.extend(litesmith_optimize::make_channels_last(function)?);
     }
     if summary.turned.is_empty() {
-        listener(Event::Warning(error!("no input or output is a channels-first image, so `--channels-last` changes nothing")));
+        listener(Event::Warning(error!(
+            "no input or output is a channels-first image, so `--channels-last` changes nothing"
+        )));
     }
     Ok(())
 }
@@ -102,9 +132,15 @@ fn make_channels_last(module: &mut Module, summary: &mut Summary, listener: &Lis
 fn trained_settings(kind: Source, module: &Module) -> Option<Settings> {
     let mut rounds = false;
     for function in module.functions.iter().filter(|_| kind == Source::Onnx) {
-        function.graph.walk(&mut |graph, node| rounds |= matches!(graph.op_of(node), Op::Quantize(_)));
+        function
+            .graph
+            .walk(&mut |graph, node| rounds |= matches!(graph.op_of(node), Op::Quantize(_)));
     }
-    rounds.then(|| Settings { recipe: Recipe::uniform(Quantize::Int8), only_trained: true, ..Settings::default() })
+    rounds.then(|| Settings {
+        recipe: Recipe::uniform(Quantize::Int8),
+        only_trained: true,
+        ..Settings::default()
+    })
 }
 
 fn write(

@@ -4,11 +4,15 @@ use std::path::Path;
 
 use litesmith_ir::events::stage;
 use litesmith_ir::{DType, Diagnostic, Function, Module, Op, Origin, ensure, error};
-use litesmith_quantize::{Job, Samples, SavedStatistics, Settings, Survey, WithState, prepare, survey};
+use litesmith_quantize::{
+    Job, Samples, SavedStatistics, Settings, Survey, WithState, prepare, survey,
+};
 use litesmith_target::Target;
 
 use crate::data::Dataset;
-use crate::{Event, Images, InputRange, Listener, Options, Result, Summary, passes, run_pass, source};
+use crate::{
+    Event, Images, InputRange, Listener, Options, Result, Summary, passes, run_pass, source,
+};
 
 /// How many samples a result is measured on, without and with an SQNR to reach.
 const ASSESSED: [usize; 2] = [4, 16];
@@ -20,7 +24,14 @@ pub(crate) struct Keepsakes {
 }
 
 /// `module` has been optimized, and comes back fitted to the target.
-pub(crate) fn quantize(module: &mut Module, model: &Path, settings: Settings, options: &Options, summary: &mut Summary, listener: &Listener) -> Result<Keepsakes> {
+pub(crate) fn quantize(
+    module: &mut Module,
+    model: &Path,
+    settings: Settings,
+    options: &Options,
+    summary: &mut Summary,
+    listener: &Listener,
+) -> Result<Keepsakes> {
     let target = Target::cpu();
     check_input_ranges(module, &settings)?;
     stage(listener, "fit", None, || {
@@ -34,7 +45,8 @@ pub(crate) fn quantize(module: &mut Module, model: &Path, settings: Settings, op
         run_pass(&mut fitted, "fit", &mut |_| ()).and_then(|()| target.check(&fitted))?;
     }
     let keeps_statistics = !options.statistics.is_empty() || options.save_statistics.is_some();
-    let mut saved = keeps_statistics.then(|| source::checksum(model).map(SavedStatistics::new)).transpose()?;
+    let mut saved =
+        keeps_statistics.then(|| source::checksum(model).map(SavedStatistics::new)).transpose()?;
     if let Some(saved) = &mut saved {
         options.statistics.iter().try_for_each(|path| saved.merge_file(path))?;
     }
@@ -42,14 +54,25 @@ pub(crate) fn quantize(module: &mut Module, model: &Path, settings: Settings, op
     let float = module.clone();
     let mut job = Job::new(&float, settings, &target, listener);
     for (function, quantized) in float.functions.iter().zip(&mut module.functions) {
-        let data = options.calibration.as_ref().map(|path| Dataset::open(path, function, &options.images));
+        let data =
+            options.calibration.as_ref().map(|path| Dataset::open(path, function, &options.images));
         let data = data.transpose().map_err(|error| error.context("cannot calibrate"))?;
-        let with_state = data.as_ref().filter(|_| !function.reads.is_empty()).map(|calls| WithState::new(&float, function, calls)).transpose()?;
-        let samples = with_state.as_ref().map(|samples| samples as &dyn Samples).or(data.as_ref().map(|data| data as _));
+        let with_state = data
+            .as_ref()
+            .filter(|_| !function.reads.is_empty())
+            .map(|calls| WithState::new(&float, function, calls))
+            .transpose()?;
+        let samples = with_state
+            .as_ref()
+            .map(|samples| samples as &dyn Samples)
+            .or(data.as_ref().map(|data| data as _));
         let mut found = Survey::default();
         if let Some((samples, data)) = samples.zip(data.as_ref()) {
-            let (steps, assessed) = (Some(samples.count() as u64), ASSESSED[usize::from(options.min_sqnr.is_some())]);
-            found = stage(listener, "calibrate", steps, || survey(&function.graph, samples, assessed, listener))?;
+            let (steps, assessed) =
+                (Some(samples.count() as u64), ASSESSED[usize::from(options.min_sqnr.is_some())]);
+            found = stage(listener, "calibrate", steps, || {
+                survey(&function.graph, samples, assessed, listener)
+            })?;
             summary.calibration.extend(input_ranges(function, data, &found, options, listener));
         }
         if let Some(saved) = &mut saved {
@@ -66,38 +89,83 @@ pub(crate) fn quantize(module: &mut Module, model: &Path, settings: Settings, op
         summary.float_ops = float_ops(module);
     }
     if options.integer_only && !summary.float_ops.is_empty() {
-        let obstacles = summary.float_ops.iter().map(|(op, origin)| error!("{op} has no integer form here").at(origin));
+        let obstacles = summary
+            .float_ops
+            .iter()
+            .map(|(op, origin)| error!("{op} has no integer form here").at(origin));
         return Err(Diagnostic::listing("some ops would compute in floats", &Vec::from_iter(obstacles))
             .help("drop `--integer-only`, or cut them off with `--outputs`; ops in a branch that calibration never took lack ranges"));
     }
-    Ok(Keepsakes { recipe: job.settings.recipe.to_toml(), statistics: saved.map(|saved| saved.to_json()) })
+    Ok(Keepsakes {
+        recipe: job.settings.recipe.to_toml(),
+        statistics: saved.map(|saved| saved.to_json()),
+    })
 }
 
 fn check_input_ranges(module: &Module, settings: &Settings) -> Result<()> {
-    let floats = || module.functions.iter().flat_map(Function::inputs).filter(|(_, ty)| ty.dtype == DType::F32).map(|(name, _)| name);
+    let floats = || {
+        module
+            .functions
+            .iter()
+            .flat_map(Function::inputs)
+            .filter(|(_, ty)| ty.dtype == DType::F32)
+            .map(|(name, _)| name)
+    };
     for (name, [min, max]) in &settings.input_ranges {
-        ensure!(min < max, "the range of input `{name}` must go from a smaller number to a larger one");
+        ensure!(
+            min < max,
+            "the range of input `{name}` must go from a smaller number to a larger one"
+        );
         if !floats().any(|input| input == name) {
-            return Err(error!("there is no float input `{name}` to give a range").note(format!("the float inputs are: {}", Vec::from_iter(floats()).join(", "))));
+            return Err(error!("there is no float input `{name}` to give a range")
+                .note(format!("the float inputs are: {}", Vec::from_iter(floats()).join(", "))));
         }
     }
     Ok(())
 }
 
 /// Also warns of data that is unlikely to be what the app feeds the model.
-fn input_ranges(function: &Function, data: &Dataset, found: &Survey, options: &Options, listener: &Listener) -> Vec<InputRange> {
+fn input_ranges(
+    function: &Function,
+    data: &Dataset,
+    found: &Survey,
+    options: &Options,
+    listener: &Listener,
+) -> Vec<InputRange> {
     let warn = |warning: Diagnostic, help: &str| listener(Event::Warning(warning.help(help)));
     let range = |((input, ty), &value): ((&str, &litesmith_ir::Type), _)| {
-        let (min, max) = (found.statistics.extremes(value).min, found.statistics.extremes(value).max);
+        let (min, max) =
+            (found.statistics.extremes(value).min, found.statistics.extremes(value).max);
         if min == max && ty.dtype.is_float() {
-            warn(error!("the calibration data for `{input}` is {min} throughout"), "calibrate on real inputs, prepared as the app prepares them");
+            warn(
+                error!("the calibration data for `{input}` is {min} throughout"),
+                "calibrate on real inputs, prepared as the app prepares them",
+            );
         }
-        if data.has_images() && ty.dtype.is_float() && options.images == (Images { fit: options.images.fit, bgr: options.images.bgr, ..Images::default() }) {
-            warn(error!("the images go into `{input}` as numbers from 0 to 255"), "say what the app does, as in `--image-scale 1/255`, or confirm this with `--image-scale 1`");
+        if data.has_images()
+            && ty.dtype.is_float()
+            && options.images
+                == (Images {
+                    fit: options.images.fit,
+                    bgr: options.images.bgr,
+                    ..Images::default()
+                })
+        {
+            warn(
+                error!("the images go into `{input}` as numbers from 0 to 255"),
+                "say what the app does, as in `--image-scale 1/255`, or confirm this with `--image-scale 1`",
+            );
         }
         let stated = options.input_ranges.iter().rfind(|(name, _)| name == input);
-        if let Some((_, [low, high])) = stated.filter(|(_, [low, high])| max - min > 2.0 * (high - low)) {
-            warn(error!("the calibration data for `{input}` runs from {min} to {max}, far beyond its range of {low} to {high}"), "prepare the data as the app prepares its inputs");
+        if let Some((_, [low, high])) =
+            stated.filter(|(_, [low, high])| max - min > 2.0 * (high - low))
+        {
+            warn(
+                error!(
+                    "the calibration data for `{input}` runs from {min} to {max}, far beyond its range of {low} to {high}"
+                ),
+                "prepare the data as the app prepares its inputs",
+            );
         }
         InputRange { input: input.into(), samples: data.rows(), min, max }
     };
@@ -108,7 +176,9 @@ fn input_ranges(function: &Function, data: &Dataset, found: &Survey, options: &O
 fn quantize_variables(module: &mut Module) {
     for Function { input_names, output_names, reads, writes, graph, .. } in &module.functions {
         let read = reads.iter().zip(&graph.inputs()[input_names.len()..]);
-        for (&variable, &value) in read.chain(writes.iter().zip(&graph.outputs()[output_names.len()..])) {
+        for (&variable, &value) in
+            read.chain(writes.iter().zip(&graph.outputs()[output_names.len()..]))
+        {
             let (initial, ty) = (&mut module.variables[variable].initial, graph.type_of(value));
             if let Some(grid) = ty.quantization.clone().filter(|_| initial.dtype() == DType::F32) {
                 *initial = initial.quantized(ty.dtype, grid);
@@ -120,13 +190,12 @@ fn quantize_variables(module: &mut Module) {
 fn float_ops(module: &Module) -> Vec<(&'static str, Origin)> {
     let mut found = Vec::new();
     for function in &module.functions {
-        
         function.graph.walk(&mut |graph, node| {
             let op = graph.op_of(node);
             let is_float = |&value: &_| graph.dtype(value).is_float();
             let takes_floats = op.operands().iter().any(is_float);
             let only_converts = matches!(op, Op::Quantize(_) | Op::Dequantize(_) | Op::Shape(_));
-if !only_converts && (takes_floats || graph.results(node).iter().any(is_float)) {
+            if !only_converts && (takes_floats || graph.results(node).iter().any(is_float)) {
                 found.push((op.name(), graph.origin_of(node).clone()));
             }
         });

@@ -93,8 +93,14 @@ fn files(model: &Path) -> Vec<PathBuf> {
     let path = main_file(model).unwrap_or_default();
     let is_saved_model = path.file_stem() == Path::new(SAVED_MODEL_FILE).file_stem();
     let variables = path.with_file_name("variables").read_dir().ok().filter(|_| is_saved_model);
-    let mut files: Vec<PathBuf> = variables.into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-    files.retain(|file| file.is_file() && file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"variables.")));
+    let mut files: Vec<PathBuf> =
+        variables.into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    files.retain(|file| {
+        file.is_file()
+            && file
+                .file_name()
+                .is_some_and(|name| name.as_encoded_bytes().starts_with(b"variables."))
+    });
     files.push(path);
     files
 }

@@ -37,7 +37,15 @@ fn scale_to_depthwise(r: &mut Rewriter, op: &Binary) -> Rewrite {
     guard(r.def::<Standardize>(input).is_err(), "a normalisation stays in floats")?;
     let filter = r.literal(Constant::new(&[1, 1, 1, factors.len()], &factors));
     let (bias, padding, activation) = (r.zero_bias(filter, 3)?, Padding::Valid, Activation::None);
-    Ok(r.op(Depthwise { input, filter, bias, stride: [1, 1], dilation: [1, 1], padding, activation })?)
+    Ok(r.op(Depthwise {
+        input,
+        filter,
+        bias,
+        stride: [1, 1],
+        dilation: [1, 1],
+        padding,
+        activation,
+    })?)
 }
 
 /// The layer that computes `value`, if nothing else sees that and no activation has clamped it.

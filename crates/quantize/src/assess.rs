@@ -46,24 +46,38 @@ pub(crate) struct Blame {
 impl Reference<'_> {
     /// `found` has each case's outputs as `graph` gives them.
     fn measure(&self, graph: &Graph, found: &[Vec<Tensor>]) -> Assessment {
-        let is_real = |(_, (_, ty)): &(usize, (&str, &litesmith_ir::Type))| ty.dtype.is_float() || ty.is_quantized();
+        let is_real = |(_, (_, ty)): &(usize, (&str, &litesmith_ir::Type))| {
+            ty.dtype.is_float() || ty.is_quantized()
+        };
         let output = |(place, (name, ty)): (usize, (&str, _))| {
             let mut error = Deviation::default();
             for ((_, expected), found) in self.cases.iter().zip(found) {
-                error.add(&from_edge(expected[place].clone(), ty), &from_edge(found[place].clone(), graph.type_of(graph.outputs()[place])));
+                error.add(
+                    &from_edge(expected[place].clone(), ty),
+                    &from_edge(found[place].clone(), graph.type_of(graph.outputs()[place])),
+                );
             }
             (name.into(), error)
         };
-        Assessment { samples: found.len(), outputs: self.function.outputs().enumerate().filter(is_real).map(output).collect() }
+        Assessment {
+            samples: found.len(),
+            outputs: self.function.outputs().enumerate().filter(is_real).map(output).collect(),
+        }
     }
 
     pub fn assess(&self, quantized: &Graph) -> Result<Assessment> {
         let program = Program::new(quantized)?;
         let run = |machine: &mut Machine, (inputs, _): &(Vec<Tensor>, _)| {
-            let edge = |(tensor, &input): (&Tensor, &Value)| to_edge(tensor.clone(), quantized.type_of(input));
+            let edge = |(tensor, &input): (&Tensor, &Value)| {
+                to_edge(tensor.clone(), quantized.type_of(input))
+            };
             program.run(inputs.iter().zip(quantized.inputs()).map(edge).collect(), machine, &mut ())
         };
-        let found = self.cases.par_iter().map_init(|| Machine::new(Cpu::serial()), run).collect::<Result<Vec<_>>>()?;
+        let found = self
+            .cases
+            .par_iter()
+            .map_init(|| Machine::new(Cpu::serial()), run)
+            .collect::<Result<Vec<_>>>()?;
         Ok(self.measure(quantized, &found))
     }
 
@@ -83,15 +97,29 @@ impl Reference<'_> {
                     *tensor = results.expect("the float layer has run on these shapes").remove(0);
                 }
             };
-            let runs = self.cases.iter().take(cases).map(|(inputs, _)| program.run(inputs.clone(), machine, &mut swap));
+            let runs = self
+                .cases
+                .iter()
+                .take(cases)
+                .map(|(inputs, _)| program.run(inputs.clone(), machine, &mut swap));
             let found = self.measure(float, &runs.collect::<Result<Vec<_>>>()?);
             let names = float.origin_of(node).names();
-            let name = names.iter().rfind(|name| !name.ends_with(litesmith_exec::RESCALED)).map_or("", |name| name);
-            Ok(Blame { name: name.into(), op: float.op_of(node).name(), noise: found.worst().map_or(0.0, |(_, error)| error.relative_noise()) })
+            let name = names
+                .iter()
+                .rfind(|name| !name.ends_with(litesmith_exec::RESCALED))
+                .map_or("", |name| name);
+            Ok(Blame {
+                name: name.into(),
+                op: float.op_of(node).name(),
+                noise: found.worst().map_or(0.0, |(_, error)| error.relative_noise()),
+            })
         };
-        let is_kept = |&&(_, new): &&(Node, Value)| rebuilt.graph.use_count(new) > 0 && rebuilt.graph.producer(new).is_some();
+        let is_kept = |&&(_, new): &&(Node, Value)| {
+            rebuilt.graph.use_count(new) > 0 && rebuilt.graph.producer(new).is_some()
+        };
         let products = rebuilt.products.par_iter().filter(is_kept);
-        let mut all = products.map_init(|| Machine::new(Cpu::serial()), blame).collect::<Result<Vec<_>>>()?;
+        let mut all =
+            products.map_init(|| Machine::new(Cpu::serial()), blame).collect::<Result<Vec<_>>>()?;
         all.sort_by(|a, b| b.noise.total_cmp(&a.noise));
         Ok(all)
     }

@@ -52,13 +52,18 @@ impl Histogram {
                 let beyond = self.tails[side][kept..].iter().zip(1..);
                 beyond.map(|(&count, bins)| count as f64 * (f64::from(bins) * width).powi(2)).sum()
             };
-            Vec::from_iter((KEPT_BINS..=BINS).rev().map(|kept| (kept as f64 * width, weight_of_clipping * cost(kept))))
+            Vec::from_iter(
+                (KEPT_BINS..=BINS)
+                    .rev()
+                    .map(|kept| (kept as f64 * width, weight_of_clipping * cost(kept))),
+            )
         });
         let cost = |(low, high): &(&(f64, f64), &(f64, f64))| {
             low.1 + high.1 + self.nonzero as f64 * ((low.0 + high.0) / 255.0).powi(2) / 12.0
         };
         let pairs = below.iter().flat_map(|low| above.iter().map(move |high| (low, high)));
-        let (low, high) = pairs.min_by(|a, b| cost(a).total_cmp(&cost(b))).expect("there are candidates");
+        let (low, high) =
+            pairs.min_by(|a, b| cost(a).total_cmp(&cost(b))).expect("there are candidates");
         between(-low.0 as f32, high.0 as f32)
     }
 }
@@ -69,15 +74,21 @@ fn clipped_values(plan: &Plan) -> Vec<Value> {
     let (graph, mut values) = (plan.graph, Vec::new());
     for &node in plan.order.iter().filter(|&&node| plan.precision(node) == Some(DType::I8)) {
         let op = graph.op_of(node);
-        values.extend(real_operands(graph, op).into_iter().filter(|&operand| plan.made_in(operand).is_none()));
-        values.extend(Some(graph.results(node)[0]).filter(|_| !matches!(role(op, DType::I8), Role::Fixed(_) | Role::Inherits)));
+        values.extend(
+            real_operands(graph, op).into_iter().filter(|&operand| plan.made_in(operand).is_none()),
+        );
+        values.extend(
+            Some(graph.results(node)[0])
+                .filter(|_| !matches!(role(op, DType::I8), Role::Fixed(_) | Role::Inherits)),
+        );
     }
     // What reaches an output without passing a product is as good as one.
     let mut shown = vec![false; graph.value_count()];
     graph.outputs().iter().for_each(|output| shown[output.index()] = true);
     for &node in plan.order.iter().rev() {
         let op = graph.op_of(node);
-        let passes = !crate::plan::is_product(op) && graph.results(node).iter().any(|result| shown[result.index()]);
+        let passes = !crate::plan::is_product(op)
+            && graph.results(node).iter().any(|result| shown[result.index()]);
         op.operands().iter().for_each(|operand| shown[operand.index()] |= passes);
     }
     let mut given = vec![false; graph.value_count()];
@@ -85,13 +96,23 @@ fn clipped_values(plan: &Plan) -> Vec<Value> {
     for &node in plan.order.iter().filter(|&&node| graph.op_of(node).only_moves()) {
         given[graph.results(node)[0].index()] = given[graph.op_of(node).operands()[0].index()];
     }
-    values.retain(|&value| !shown[value.index()] && !given[value.index()] && !graph.is_weight(value) && plan.statistics.of(value).seen > 0);
+    values.retain(|&value| {
+        !shown[value.index()]
+            && !given[value.index()]
+            && !graph.is_weight(value)
+            && plan.statistics.of(value).seen > 0
+    });
     values.sort();
     values.dedup();
     values
 }
 
-pub(crate) fn clip(plan: &Plan, ranges: &mut Ranges, samples: &dyn Samples, indices: &[usize]) -> Result<()> {
+pub(crate) fn clip(
+    plan: &Plan,
+    ranges: &mut Ranges,
+    samples: &dyn Samples,
+    indices: &[usize],
+) -> Result<()> {
     let values = clipped_values(plan);
     if values.is_empty() || crate::tune("CLIPW", 4.0) == 0.0 {
         return Ok(());
@@ -109,7 +130,10 @@ pub(crate) fn clip(plan: &Plan, ranges: &mut Ranges, samples: &dyn Samples, indi
     let by_thread = for_samples(samples, indices, each)?;
     for (place, &value) in values.iter().enumerate() {
         let mut all = EMPTY;
-        by_thread.iter().filter_map(|histograms| histograms.get(place)).for_each(|each| all.merge(each));
+        by_thread
+            .iter()
+            .filter_map(|histograms| histograms.get(place))
+            .for_each(|each| all.merge(each));
         ranges.narrow(value, all.best_range(ranges.span(value)));
     }
     Ok(())

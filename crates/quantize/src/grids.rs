@@ -25,12 +25,16 @@ const INT16_HEADROOM: f32 = 2.0;
 /// The finest grid that holds a range and zero, which padding needs to be exact.
 pub(crate) fn exactly(dtype: DType, range: Extremes) -> Quantization {
     let (low, high) = (f64::from(range.min.min(0.0)), f64::from(range.max.max(0.0)));
-    let scale = |width: f64| if width > 0.0 { (width as f32).max(SMALLEST_SCALE) } else { SCALE_OF_ZEROS };
+    let scale =
+        |width: f64| if width > 0.0 { (width as f32).max(SMALLEST_SCALE) } else { SCALE_OF_ZEROS };
     if dtype == DType::I16 {
         return Quantization::per_tensor(scale(high.max(-low) / 32767.0), 0);
     }
     let share_below_zero = if high > low { -low / (high - low) } else { 0.5 };
-    Quantization::per_tensor(scale((high - low) / 255.0), (255.0 * share_below_zero).round() as i32 - 128)
+    Quantization::per_tensor(
+        scale((high - low) / 255.0),
+        (255.0 * share_below_zero).round() as i32 - 128,
+    )
 }
 
 /// The grid for a range that was measured.
@@ -54,7 +58,10 @@ pub(crate) fn reach(dtype: DType, grid: &Quantization) -> Extremes {
 
 /// The same real numbers, stored as integers that are larger by `shift`.
 pub(crate) fn shifted(grid: &Quantization, shift: i32) -> Quantization {
-    Quantization { zero_points: grid.zero_points.iter().map(|zero| zero + shift).collect(), ..grid.clone() }
+    Quantization {
+        zero_points: grid.zero_points.iter().map(|zero| zero + shift).collect(),
+        ..grid.clone()
+    }
 }
 
 /// The step that brings the largest of some weights to `highest`.
@@ -64,16 +71,24 @@ pub(crate) fn weight_scale(magnitude: f32, highest: f32) -> f32 {
 
 /// Makes the scales of a layer's weights and its result's grid fit its kernel. There is one scale,
 /// or one for each bias.
-pub(crate) fn fit_layer(input: (DType, f32), scales: &mut [f32], bias: &[f32], result: Quantization) -> Quantization {
+pub(crate) fn fit_layer(
+    input: (DType, f32),
+    scales: &mut [f32],
+    bias: &[f32],
+    result: Quantization,
+) -> Quantization {
     // The bias has the scale of input times weight, so tiny weights get a coarser one than they
     // need where the bias would otherwise overflow.
     let (input_scale, count) = (input.1, scales.len());
     let largest_bias = if input.0 == DType::I16 { LARGEST_WIDE_BIAS } else { LARGEST_BIAS };
     for (channel, bias) in bias.iter().enumerate() {
-        scales[channel % count] = scales[channel % count].max(bias.abs() / largest_bias / input_scale);
+        scales[channel % count] =
+            scales[channel % count].max(bias.abs() / largest_bias / input_scale);
     }
     let result = after(result, input_scale * scales.iter().copied().fold(0.0, f32::max));
-    scales.iter_mut().for_each(|scale| *scale = scale.max(SMALLEST_GAIN * result.scale() / input_scale));
+    scales
+        .iter_mut()
+        .for_each(|scale| *scale = scale.max(SMALLEST_GAIN * result.scale() / input_scale));
     result
 }
 
@@ -94,7 +109,8 @@ mod tests {
         let (input, bias) = (0.02, [300.0, 0.0, 1.0]);
         for result in [between(-1.0, 400.0), between(0.0, 1e-9), between(0.0, 0.0)] {
             let mut scales = [1e-9, 0.0, 900.0].map(|magnitude| weight_scale(magnitude, 127.0));
-            let result = fit_layer((DType::I8, input), &mut scales, &bias, activation(DType::I8, result));
+            let result =
+                fit_layer((DType::I8, input), &mut scales, &bias, activation(DType::I8, result));
             for (scale, bias) in scales.iter().zip(bias) {
                 assert!(bias / (scale * input) < i32::MAX as f32 * 0.51);
                 assert!((2f32.powi(-32)..256.0).contains(&(scale * input / result.scale())));

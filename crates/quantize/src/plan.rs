@@ -39,7 +39,13 @@ pub(crate) fn trained_grid(op: &Op) -> Option<&Grid> {
 
 impl<'a> Plan<'a> {
     /// `integer_outputs` says of each output whether it is wanted on a grid.
-    pub fn new(graph: &'a Graph, statistics: &'a Statistics, settings: &'a Settings, target: &Target, integer_outputs: &[bool]) -> Self {
+    pub fn new(
+        graph: &'a Graph,
+        statistics: &'a Statistics,
+        settings: &'a Settings,
+        target: &Target,
+        integer_outputs: &[bool],
+    ) -> Self {
         let (order, precisions) = (graph.schedule(), vec![None; graph.node_count()]);
         let mut plan = Self { graph, statistics, settings, order, precisions };
         if settings.recipe.needs_ranges() {
@@ -71,10 +77,20 @@ impl<'a> Plan<'a> {
         graph.inputs().iter().for_each(|&input| ranged[input.index()] = is_measured(input));
         for &node in self.order.iter().rev() {
             let (op, result) = (graph.op_of(node), graph.results(node)[0]);
-            graph.results(node).iter().for_each(|&result| ranged[result.index()] |= is_measured(result));
-            if trained_grid(op).is_some() || role(op, DType::I8) == Role::Picks && ranged[result.index()] && !is_measured(result) {
+            graph
+                .results(node)
+                .iter()
+                .for_each(|&result| ranged[result.index()] |= is_measured(result));
+            if trained_grid(op).is_some()
+                || role(op, DType::I8) == Role::Picks
+                    && ranged[result.index()]
+                    && !is_measured(result)
+            {
                 let sole = |operand: &Value| graph.use_count(*operand) == 1;
-                real_operands(graph, op).into_iter().filter(sole).for_each(|operand| ranged[operand.index()] = true);
+                real_operands(graph, op)
+                    .into_iter()
+                    .filter(sole)
+                    .for_each(|operand| ranged[operand.index()] = true);
             }
         }
         for &node in &self.order {
@@ -83,11 +99,14 @@ impl<'a> Plan<'a> {
             for &operand in operands.iter().filter(|&&operand| graph.is_weight(operand)) {
                 // A filter is checked when it is rounded, which reads it anyway.
                 let is_filter = op.weights().is_some_and(|weights| weights.filter == operand);
-                ranged[operand.index()] |= is_filter || graph.weight(operand).is_some_and(|weight| weight.extremes(None)[0].finite);
+                ranged[operand.index()] |= is_filter
+                    || graph.weight(operand).is_some_and(|weight| weight.extremes(None)[0].finite);
             }
             let is_implied = match role(op, DType::I8) {
                 Role::Fixed(_) => !self.settings.only_trained,
-                role => role.keeps_range(op) && operands.iter().all(|operand| ranged[operand.index()]),
+                role => {
+                    role.keeps_range(op) && operands.iter().all(|operand| ranged[operand.index()])
+                }
             };
             let is_infinite = self.statistics.of(result).infinite;
             ranged[result.index()] |= trained_grid(op).is_some() || is_implied && !is_infinite;
@@ -102,23 +121,33 @@ impl<'a> Plan<'a> {
             return trained_grid(op).is_some();
         }
         let operands = real_operands(graph, op);
-        let results = graph.results(node).iter().filter(|&&result| graph.dtype(result) == DType::F32);
+        let results =
+            graph.results(node).iter().filter(|&&result| graph.dtype(result) == DType::F32);
         let is_wanted = match *op {
             Op::Quantize(_) | Op::Dequantize(_) | Op::If(_) | Op::While(_) | Op::Kept(_) => false,
             _ if self.settings.integer_only => true,
             // Its grid has no step between 0 and 1/256, and its float kernel is no slower.
-            Op::Normalize(Normalize { kind: NormalizeKind::Softmax | NormalizeKind::LogSoftmax, input }) => {
+            Op::Normalize(Normalize {
+                kind: NormalizeKind::Softmax | NormalizeKind::LogSoftmax,
+                input,
+            }) => {
                 let range = self.statistics.extremes(input);
-                let from_product = graph.producer(input).is_some_and(|node| is_product(graph.op_of(node)));
-                self.settings.io_type.integers().is_some() && (from_product || range.max - range.min <= WIDEST_LOGITS)
+                let from_product =
+                    graph.producer(input).is_some_and(|node| is_product(graph.op_of(node)));
+                self.settings.io_type.integers().is_some()
+                    && (from_product || range.max - range.min <= WIDEST_LOGITS)
             }
             _ => !is_delicate(op),
         };
         let has_weights = |weights: Weights| {
-            graph.is_weight(weights.filter) && graph.is_weight(weights.bias)
-                && (!self.settings.only_trained || crate::rebuild::trained_scales(graph, &weights).is_some())
+            graph.is_weight(weights.filter)
+                && graph.is_weight(weights.bias)
+                && (!self.settings.only_trained
+                    || crate::rebuild::trained_scales(graph, &weights).is_some())
         };
-        is_wanted && !operands.is_empty() && op.weights().is_none_or(has_weights)
+        is_wanted
+            && !operands.is_empty()
+            && op.weights().is_none_or(has_weights)
             && operands.iter().chain(results).all(|value| ranged[value.index()])
     }
 
@@ -132,22 +161,32 @@ impl<'a> Plan<'a> {
             let given = |&operand: &Value| match graph.producer(operand) {
                 _ if graph.is_weight(operand) => None,
                 Some(producer) => self.precision(producer),
-                None => usual.filter(|_| settings.integer_only || settings.io_type.integers().is_some()),
- };
- let widest = real_operands(graph, op).iter().filter_map(given).max();
+                None => {
+                    usual.filter(|_| settings.integer_only || settings.io_type.integers().is_some())
+                }
+            };
+            let widest = real_operands(graph, op).iter().filter_map(given).max();
             let wanted = match trained_grid(op) {
                 Some(grid) => Some(grid.dtype),
                 None if is_product(op) && settings.only_trained => widest,
                 None if is_product(op) || stated.is_some() => usual,
                 // A table is a weight like any other.
-                None if settings.integer_only || role(op, DType::I8) == Role::Inherits && graph.is_weight(op.operands()[0]) => {
+                None if settings.integer_only
+                    || role(op, DType::I8) == Role::Inherits
+                        && graph.is_weight(op.operands()[0]) =>
+                {
                     widest.or(usual.filter(|_| !settings.only_trained))
                 }
                 None => widest,
             };
-            let runs = |dtype: &DType| trained_grid(op).is_some() || op.name() == UnaryKind::Silu.name() || target.runs_quantized(op, *dtype);
+            let runs = |dtype: &DType| {
+                trained_grid(op).is_some()
+                    || op.name() == UnaryKind::Silu.name()
+                    || target.runs_quantized(op, *dtype)
+            };
             let fallback = wanted.and(usual).filter(|_| settings.integer_only);
-            self.precisions[node.index()] = [wanted, fallback].into_iter().flatten().find(runs).filter(|_| able[node.index()]);
+            self.precisions[node.index()] =
+                [wanted, fallback].into_iter().flatten().find(runs).filter(|_| able[node.index()]);
         }
     }
 
@@ -161,14 +200,21 @@ impl<'a> Plan<'a> {
             Normalized,
         }
         let (graph, mut uses) = (self.graph, vec![Use::Float; self.graph.value_count()]);
-        for (output, _) in graph.outputs().iter().zip(integer_outputs).filter(|(_, integer)| **integer) {
+        for (output, _) in
+            graph.outputs().iter().zip(integer_outputs).filter(|(_, integer)| **integer)
+        {
             uses[output.index()] = Use::Integer;
         }
         for &node in self.order.iter().rev() {
             let (op, result) = (graph.op_of(node), graph.results(node)[0]);
             let (wanted, operands) = (uses[result.index()], real_operands(graph, op));
-            let only_passes = op.only_moves() && operands.len() == 1 && !graph.is_weight(operands[0]) || matches!(op, Op::Pool(Pool { kind: PoolKind::Max, .. }));
-            let is_fixed = is_product(op) || trained_grid(op).is_some() || graph.dtype(result) != DType::F32 || self.settings.recipe.stated_mode(graph, node).is_some();
+            let only_passes =
+                op.only_moves() && operands.len() == 1 && !graph.is_weight(operands[0])
+                    || matches!(op, Op::Pool(Pool { kind: PoolKind::Max, .. }));
+            let is_fixed = is_product(op)
+                || trained_grid(op).is_some()
+                || graph.dtype(result) != DType::F32
+                || self.settings.recipe.stated_mode(graph, node).is_some();
             able[node.index()] &= only_passes || is_fixed || wanted == Use::Integer;
             let asked = match op {
                 Op::Shape(_) => continue,

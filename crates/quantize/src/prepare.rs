@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use litesmith_ir::ops::*;
-use litesmith_ir::{Builder, Constant, DType, Function, Graph, Node, Origin, Result, Type, Value, Values};
+use litesmith_ir::{
+    Builder, Constant, DType, Function, Graph, Node, Origin, Result, Type, Value, Values,
+};
 use litesmith_kernels::reduce::Extremes;
 
 use crate::{Settings, grids};
@@ -26,7 +28,11 @@ fn grid(dtype: DType, quantization: litesmith_ir::Quantization) -> Grid {
 }
 
 /// Unless it `regrids`, ops that compute on integers stay as they are.
-fn in_floats(graph: &Graph, regrids: bool, fixed_grid: &dyn Fn(usize) -> Option<Grid>) -> Result<Graph> {
+fn in_floats(
+    graph: &Graph,
+    regrids: bool,
+    fixed_grid: &dyn Fn(usize) -> Option<Grid>,
+) -> Result<Graph> {
     let (mut b, mut inputs) = (Builder::default(), Values::new());
     let mut copy = Copy { graph, regrids, twins: twin_tables(graph), unnamed: 0 };
     for (index, &input) in graph.inputs().iter().enumerate() {
@@ -37,7 +43,10 @@ fn in_floats(graph: &Graph, regrids: bool, fixed_grid: &dyn Fn(usize) -> Option<
         });
     }
     let outputs = b.inline_with(graph, &inputs, |b, node, op| copy.node(b, node, op))?;
-    let outputs = outputs.into_iter().zip(graph.outputs()).map(|(new, &old)| closed(&mut b, new, graph.type_of(old)));
+    let outputs = outputs
+        .into_iter()
+        .zip(graph.outputs())
+        .map(|(new, &old)| closed(&mut b, new, graph.type_of(old)));
     let outputs = outputs.collect::<Result<Values>>()?;
     Ok(b.finish(&outputs))
 }
@@ -46,12 +55,18 @@ fn in_floats(graph: &Graph, regrids: bool, fixed_grid: &dyn Fn(usize) -> Option<
 /// weights twice.
 fn twin_tables(graph: &Graph) -> HashMap<Value, Constant> {
     let ops = || graph.schedule().into_iter().map(|node| graph.op_of(node));
-    let filters: Vec<&Constant> = ops().filter_map(|op| graph.constant(op.weights()?.filter)).collect();
+    let filters: Vec<&Constant> =
+        ops().filter_map(|op| graph.constant(op.weights()?.filter)).collect();
     let twin = |op: &Op| {
         let Op::Gather(Gather { input, .. }) = *op else { return None };
-        let table = graph.constant(input).filter(|table| table.dtype() == DType::F32 && !table.is_empty())?;
+        let table = graph
+            .constant(input)
+            .filter(|table| table.dtype() == DType::F32 && !table.is_empty())?;
         let is_equal = |filter: &&&Constant| {
-            filter.shape() == table.shape() && **filter != table && filter.element(table.len() / 2) == table.element(table.len() / 2) && filter.digest() == table.digest()
+            filter.shape() == table.shape()
+                && **filter != table
+                && filter.element(table.len() / 2) == table.element(table.len() / 2)
+                && filter.digest() == table.digest()
         };
         Some((input, (*filters.iter().find(is_equal)?).clone()))
     };
@@ -61,7 +76,9 @@ fn twin_tables(graph: &Graph) -> HashMap<Value, Constant> {
 /// `real` in the type that it had before.
 fn closed(b: &mut Builder, real: Value, ty: &Type) -> Result<Value> {
     match ty.quantization.clone().filter(|_| !b.type_of(real).is_quantized()) {
-        Some(quantization) => b.op(Quantize { input: real, to: Grid { dtype: ty.dtype, quantization } }),
+        Some(quantization) => {
+            b.op(Quantize { input: real, to: Grid { dtype: ty.dtype, quantization } })
+        }
         None => Ok(real),
     }
 }
@@ -70,7 +87,11 @@ fn closed(b: &mut Builder, real: Value, ty: &Type) -> Result<Value> {
 /// kernels take.
 fn rounded_as(b: &mut Builder, real: Value, ty: &Type) -> Result<Value> {
     let Some(own) = ty.quantization.as_deref() else { return Ok(real) };
-    let to = if ty.dtype == DType::U8 { grid(DType::I8, grids::shifted(own, -128)) } else { grid(ty.dtype, own.clone()) };
+    let to = if ty.dtype == DType::U8 {
+        grid(DType::I8, grids::shifted(own, -128))
+    } else {
+        grid(ty.dtype, own.clone())
+    };
     b.op(FakeQuantize { input: real, to, narrow: false })
 }
 
@@ -98,7 +119,8 @@ impl Copy<'_> {
 
     fn node(&mut self, b: &mut Builder, node: Node, mut op: Op) -> Result<Values> {
         let (graph, old) = (self.graph, self.graph.op_of(node));
-        let types: Vec<Type> = graph.results(node).iter().map(|&v| graph.type_of(v).clone()).collect();
+        let types: Vec<Type> =
+            graph.results(node).iter().map(|&v| graph.type_of(v).clone()).collect();
         if b.origin.names().is_empty() {
             // Recipes, statistics and messages all go by name.
             self.unnamed += 1;
@@ -106,8 +128,12 @@ impl Copy<'_> {
         }
         let (result, mut operands) = (graph.results(node)[0], op.operands());
         match old {
-            Op::Cast(_) if let Some(floats) = graph.weight(result) => return Ok([b.literal(floats)][..].into()),
-            Op::Gather(gather) if let Some(twin) = self.twins.get(&gather.input) => operands[0] = b.literal(twin.clone()),
+            Op::Cast(_) if let Some(floats) = graph.weight(result) => {
+                return Ok([b.literal(floats)][..].into());
+            }
+            Op::Gather(gather) if let Some(twin) = self.twins.get(&gather.input) => {
+                operands[0] = b.literal(twin.clone())
+            }
             Op::If(_) | Op::While(_) => {
                 for region in op.regions_mut() {
                     *region = Region::new(in_floats(region, self.regrids, &|_| None)?);
@@ -116,7 +142,9 @@ impl Copy<'_> {
             _ => (),
         }
         let is_opaque = matches!(old, Op::If(_) | Op::While(_) | Op::Custom(_) | Op::Kept(_))
-            || matches!(old, Op::Gather(_)) && b.type_of(operands[0]).is_quantized() && !types[0].is_quantized();
+            || matches!(old, Op::Gather(_))
+                && b.type_of(operands[0]).is_quantized()
+                && !types[0].is_quantized();
         if is_opaque || !self.regrids {
             for (new, old) in operands.iter_mut().zip(old.operands()) {
                 *new = closed(b, *new, graph.type_of(old))?;
@@ -128,9 +156,13 @@ impl Copy<'_> {
             *operand = self.opened(b, *operand)?;
         }
         let reals = match op.with_leading_operands(&operands) {
-            Op::Quantize(Quantize { input, .. }) | Op::Dequantize(Dequantize { input }) => [input][..].into(),
+            Op::Quantize(Quantize { input, .. }) | Op::Dequantize(Dequantize { input }) => {
+                [input][..].into()
+            }
             op => {
-                let plain = |ty: &Type| if ty.is_quantized() { ty.with_dtype(DType::F32) } else { ty.clone() };
+                let plain = |ty: &Type| {
+                    if ty.is_quantized() { ty.with_dtype(DType::F32) } else { ty.clone() }
+                };
                 b.op_as(op, &Vec::from_iter(types.iter().map(plain)))?
             }
         };

@@ -44,15 +44,23 @@ pub(crate) struct Ranges {
 impl Ranges {
     pub fn new(plan: &Plan) -> Self {
         let (graph, count) = (plan.graph, plan.graph.value_count());
-        let mut ranges = Self { spans: vec![Extremes::EMPTY; count], relevant: vec![Extremes::EMPTY; count] };
-        graph.inputs().iter().for_each(|&input| ranges.spans[input.index()] = plan.statistics.extremes(input));
+        let mut ranges =
+            Self { spans: vec![Extremes::EMPTY; count], relevant: vec![Extremes::EMPTY; count] };
+        graph
+            .inputs()
+            .iter()
+            .for_each(|&input| ranges.spans[input.index()] = plan.statistics.extremes(input));
         plan.order.iter().for_each(|&node| ranges.measure(plan, node));
         for &output in graph.outputs() {
             ranges.measure_weight(graph, output);
             ranges.relevant[output.index()] = EVERYTHING;
         }
         plan.order.iter().rev().for_each(|&node| ranges.pass_up(plan, node));
-        ranges.spans.iter_mut().zip(&ranges.relevant).for_each(|(span, relevant)| *span = within(*span, *relevant));
+        ranges
+            .spans
+            .iter_mut()
+            .zip(&ranges.relevant)
+            .for_each(|(span, relevant)| *span = within(*span, *relevant));
         ranges
     }
 
@@ -81,16 +89,28 @@ impl Ranges {
             operands.iter().for_each(|&operand| self.measure_weight(graph, operand));
         }
         for &result in graph.results(node).iter().filter(|&&result| !graph.is_weight(result)) {
-            self.spans[result.index()] = match (plan.statistics.extremes(result), op, role(op, DType::I8)) {
-                (_, Op::FakeQuantize(_), _) if let Some(to) = trained_grid(op) => grids::reach(to.dtype, &to.quantization),
-                (Extremes::EMPTY, _, Role::Fixed(grid)) => grids::reach(DType::I8, &grid),
-                (Extremes::EMPTY, _, role) if role.keeps_range(op) => {
-                    let all = operands.iter().map(|&operand| self.span(operand)).fold(Extremes::EMPTY, Extremes::merge);
-                    let clamp = op.activation().or(if let Op::Unary(op) = op { op.kind.as_activation() } else { None });
-                    clamp.map(Activation::clamp).map_or(all, |clamp| within(all, between(clamp.low, clamp.high)))
-                }
-                (measured, ..) => measured,
-            };
+            self.spans[result.index()] =
+                match (plan.statistics.extremes(result), op, role(op, DType::I8)) {
+                    (_, Op::FakeQuantize(_), _) if let Some(to) = trained_grid(op) => {
+                        grids::reach(to.dtype, &to.quantization)
+                    }
+                    (Extremes::EMPTY, _, Role::Fixed(grid)) => grids::reach(DType::I8, &grid),
+                    (Extremes::EMPTY, _, role) if role.keeps_range(op) => {
+                        let all = operands
+                            .iter()
+                            .map(|&operand| self.span(operand))
+                            .fold(Extremes::EMPTY, Extremes::merge);
+                        let clamp = op.activation().or(if let Op::Unary(op) = op {
+                            op.kind.as_activation()
+                        } else {
+                            None
+                        });
+                        clamp
+                            .map(Activation::clamp)
+                            .map_or(all, |clamp| within(all, between(clamp.low, clamp.high)))
+                    }
+                    (measured, ..) => measured,
+                };
         }
     }
 
@@ -106,20 +126,33 @@ impl Ranges {
                 let steps = if plan.precision(node) == Some(DType::I8) { 255.0 } else { 65535.0 };
                 asked[0] = unsaturated(kind, self.span(input), steps);
             }
-            Op::Normalize(Normalize { kind: NormalizeKind::Softmax, input }) if plan.precision(node).is_some() => {
-                asked[0].min = self.lowest_unmasked(graph, input).map_or(f32::NEG_INFINITY, |score| score - HOPELESS_SCORE);
+            Op::Normalize(Normalize { kind: NormalizeKind::Softmax, input })
+                if plan.precision(node).is_some() =>
+            {
+                asked[0].min = self
+                    .lowest_unmasked(graph, input)
+                    .map_or(f32::NEG_INFINITY, |score| score - HOPELESS_SCORE);
             }
             // The rest hands the floor of masked scores on to the mask.
-            Op::Binary(Binary { kind, lhs, rhs, .. }) if self.span(result).min < LEAST_SCORE && wanted.min > LEAST_SCORE => {
+            Op::Binary(Binary { kind, lhs, rhs, .. })
+                if self.span(result).min < LEAST_SCORE && wanted.min > LEAST_SCORE =>
+            {
                 let spans = [lhs, rhs].map(|operand| self.span(operand));
-                for side in [0, 1].into_iter().filter(|&side| spans[side].min < LEAST_SCORE && spans[1 - side].min > LEAST_SCORE) {
+                for side in [0, 1].into_iter().filter(|&side| {
+                    spans[side].min < LEAST_SCORE && spans[1 - side].min > LEAST_SCORE
+                }) {
                     match kind {
                         BinaryKind::Add => asked[side].min = wanted.min - spans[1 - side].max,
-                        BinaryKind::Mul if spans[1 - side] == between(0.0, 1.0) => asked[side].min = wanted.min,
+                        BinaryKind::Mul if spans[1 - side] == between(0.0, 1.0) => {
+                            asked[side].min = wanted.min
+                        }
                         _ => (),
                     }
                 }
-                if kind == BinaryKind::Mul && spans[0] == between(-1.0, 0.0) && spans[1].min == spans[1].max {
+                if kind == BinaryKind::Mul
+                    && spans[0] == between(-1.0, 0.0)
+                    && spans[1].min == spans[1].max
+                {
                     asked[1].max = -wanted.min;
                 }
             }
@@ -133,12 +166,17 @@ impl Ranges {
     /// The least score that no mask has lowered, if a mask is added to these or selected.
     fn lowest_unmasked(&self, graph: &Graph, scores: Value) -> Option<f32> {
         let op = graph.op_of(graph.producer(scores)?);
-        let mut spans: Vec<Extremes> = real_operands(graph, op).into_iter().map(|each| self.span(each)).collect();
+        let mut spans: Vec<Extremes> =
+            real_operands(graph, op).into_iter().map(|each| self.span(each)).collect();
         spans.sort_by(|a, b| a.min.total_cmp(&b.min));
         match (op, &spans[..]) {
             (_, [mask, plain]) if mask.min >= LEAST_SCORE || plain.min < LEAST_SCORE => None,
             (Op::Select(_), [_, plain]) => Some(plain.min),
-            (Op::Binary(Binary { kind: BinaryKind::Add, .. }), [mask, plain]) if mask.max == 0.0 => Some(plain.min),
+            (Op::Binary(Binary { kind: BinaryKind::Add, .. }), [mask, plain])
+                if mask.max == 0.0 =>
+            {
+                Some(plain.min)
+            }
             _ => None,
         }
     }
@@ -162,12 +200,18 @@ impl Ranges {
             let asked = match (trained_grid(op), plan.precision(node)) {
                 _ if matches!(op, Op::Shape(_)) => continue,
                 (Some(grid), _) => Some(Target::Trained(grid.clone())),
-                (_, Some(dtype)) if role(op, dtype) == Role::Picks => Some(targets[graph.results(node)[0].index()].clone()),
+                (_, Some(dtype)) if role(op, dtype) == Role::Picks => {
+                    Some(targets[graph.results(node)[0].index()].clone())
+                }
                 _ => None,
             };
             for operand in real_operands(graph, op) {
                 let demand = &mut demands[operand.index()];
-                *demand = Some(asked.clone().filter(|_| demand.as_ref().is_none_or(|earlier| *earlier == asked)));
+                *demand = Some(
+                    asked
+                        .clone()
+                        .filter(|_| demand.as_ref().is_none_or(|earlier| *earlier == asked)),
+                );
             }
         }
         graph.inputs().iter().for_each(|&input| settle(&mut targets, &demands, input));
@@ -177,7 +221,8 @@ impl Ranges {
 
 fn saturates(kind: UnaryKind) -> bool {
     use UnaryKind::*;
-    kind.as_activation().is_some() || matches!(kind, Logistic | Tanh | Silu | HardSwish | Gelu | GeluTanh | Elu)
+    kind.as_activation().is_some()
+        || matches!(kind, Logistic | Tanh | Silu | HardSwish | Gelu | GeluTanh | Elu)
 }
 
 /// The bounds beyond which a function, whose result has so many `steps` over `span`, is flat to

@@ -71,11 +71,18 @@ fn mode_named(name: &str) -> Result<Quantize> {
 impl Rule {
     fn new(Entry { name, op, mode, granularity, skip }: Entry) -> Result<Self> {
         ensure!(name.is_some() || op.is_some(), "it needs a `name` or an `op`");
-        ensure!(mode.is_some() || granularity.is_some() || skip.is_some(), "it needs a `mode`, a `granularity` or `skip`");
-        ensure!(skip != Some(false), "`skip` can only be true; give a `mode` to undo an earlier one");
+        ensure!(
+            mode.is_some() || granularity.is_some() || skip.is_some(),
+            "it needs a `mode`, a `granularity` or `skip`"
+        );
+        ensure!(
+            skip != Some(false),
+            "`skip` can only be true; give a `mode` to undo an earlier one"
+        );
         ensure!(skip.is_none() || mode.is_none(), "it has both `skip` and a `mode`");
         if let Some(op) = op.as_deref().filter(|op| !Op::all_names().contains(op)) {
-            return Err(error!("there is no op `{op}`").help("`litesmith opt MODEL --passes optimize` shows the ops"));
+            return Err(error!("there is no op `{op}`")
+                .help("`litesmith opt MODEL --passes optimize` shows the ops"));
         }
         let mode = mode.as_deref().map(mode_named).transpose()?.or(skip.map(|_| Quantize::None));
         Ok(Self { name: name.as_deref().map(WildMatch::new), op, mode, granularity })
@@ -84,7 +91,10 @@ impl Rule {
     fn matches(&self, graph: &Graph, node: Node) -> bool {
         let names = graph.origin_of(node).names();
         self.op.as_ref().is_none_or(|op| op == graph.op_of(node).name())
-            && self.name.as_ref().is_none_or(|pattern| names.iter().any(|name| pattern.matches(name)))
+            && self
+                .name
+                .as_ref()
+                .is_none_or(|pattern| names.iter().any(|name| pattern.matches(name)))
     }
 
     fn entry(&self) -> Entry {
@@ -104,17 +114,24 @@ impl Recipe {
     }
 
     pub fn read(path: &Path) -> Result<Self> {
-        let text = std::fs::read_to_string(path).map_err(|cause| Diagnostic::unreadable(path, cause))?;
+        let text =
+            std::fs::read_to_string(path).map_err(|cause| Diagnostic::unreadable(path, cause))?;
         Self::parse(&text).map_err(|error| error.context(format!("cannot read {}", path.display())))
     }
 
     fn parse(text: &str) -> Result<Self> {
         let file: File = toml::from_str(text).map_err(|cause| {
             let before = cause.span().map_or(0, |span| span.start);
-            error!("{}", cause.message()).at(format!("line {}", text[..before].matches('\n').count() + 1))
+            error!("{}", cause.message())
+                .at(format!("line {}", text[..before].matches('\n').count() + 1))
         })?;
-        ensure!(file.version.is_none_or(|version| version == VERSION), "this litesmith reads recipes of version {VERSION}");
-        let rule = |(entry, number)| Rule::new(entry).map_err(|error| error.context(format!("[[layer]] number {number}")));
+        ensure!(
+            file.version.is_none_or(|version| version == VERSION),
+            "this litesmith reads recipes of version {VERSION}"
+        );
+        let rule = |(entry, number)| {
+            Rule::new(entry).map_err(|error| error.context(format!("[[layer]] number {number}")))
+        };
         Ok(Self {
             mode: file.mode.as_deref().map_or(Ok(Quantize::None), mode_named)?,
             rules: file.layer.into_iter().zip(1..).map(rule).collect::<Result<_>>()?,
@@ -132,14 +149,20 @@ impl Recipe {
         let mut used = vec![false; self.rules.len()];
         for function in &module.functions {
             function.graph.walk(&mut |graph, node| {
-                self.rules.iter().zip(&mut used).for_each(|(rule, used)| *used = *used || rule.matches(graph, node));
+                self.rules
+                    .iter()
+                    .zip(&mut used)
+                    .for_each(|(rule, used)| *used = *used || rule.matches(graph, node));
             });
         }
         let Some(unused) = used.iter().position(|used| !used) else { return Ok(()) };
         let Entry { name, op, .. } = self.rules[unused].entry();
         let terms = [name.map(|name| format!("name `{name}`")), op.map(|op| format!("op `{op}`"))];
-        Err(error!("no layer has the recipe's {}", Vec::from_iter(terms.into_iter().flatten()).join(" and "))
-            .help("`litesmith opt MODEL --passes optimize` shows the layers; `*` stands for any text"))
+        Err(error!(
+            "no layer has the recipe's {}",
+            Vec::from_iter(terms.into_iter().flatten()).join(" and ")
+        )
+        .help("`litesmith opt MODEL --passes optimize` shows the layers; `*` stands for any text"))
     }
 
     /// Every mode that some layer may get.
@@ -158,12 +181,22 @@ impl Recipe {
 
     pub(crate) fn choice(&self, graph: &Graph, node: Node) -> Choice {
         let mode = self.stated_mode(graph, node).unwrap_or(self.mode);
-        let usual = if mode == Quantize::WeightInt4 { Granularity::Block } else { Granularity::Channel };
-        let stated = self.rules.iter().rev().find_map(|rule| rule.granularity.filter(|_| rule.matches(graph, node)));
+        let usual =
+            if mode == Quantize::WeightInt4 { Granularity::Block } else { Granularity::Channel };
+        let stated = self
+            .rules
+            .iter()
+            .rev()
+            .find_map(|rule| rule.granularity.filter(|_| rule.matches(graph, node)));
         Choice { mode, granularity: stated.unwrap_or(usual) }
     }
 
     pub(crate) fn set_mode(&mut self, name: &str, op: &str, mode: Quantize) {
-        self.rules.push(Rule { name: Some(WildMatch::new(name)), op: Some(op.into()), mode: Some(mode), granularity: None });
+        self.rules.push(Rule {
+            name: Some(WildMatch::new(name)),
+            op: Some(op.into()),
+            mode: Some(mode),
+            granularity: None,
+        });
     }
 }

@@ -1,7 +1,7 @@
 //! How each op ties the grid of its result to those of its operands.
 
-use litesmith_ir::{DType, Quantization};
 use litesmith_ir::ops::*;
+use litesmith_ir::{DType, Quantization};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Role {
@@ -66,12 +66,14 @@ pub(crate) fn role(op: &Op, dtype: DType) -> Role {
         | Op::Resize(Resize { kind: ResizeKind::Bilinear, .. })
         | Op::Gather(_)
         | Op::GatherNd(_)
-        | Op::TopK(_) | Op::Extract(_) => Role::Inherits,
+        | Op::TopK(_)
+        | Op::Extract(_) => Role::Inherits,
         Op::Binary(Binary { kind: BinaryKind::Maximum | BinaryKind::Minimum, .. })
         | Op::Reduce(Reduce { kind: ReduceKind::Max | ReduceKind::Min, .. })
         | Op::Pool(_)
         | Op::Resize(_)
-        | Op::Select(_) | Op::Overwrite(_)
+        | Op::Select(_)
+        | Op::Overwrite(_)
         | Op::Blocks(_)
         | Op::SpaceToBatch(_)
         | Op::BatchToSpace(_)

@@ -94,7 +94,11 @@ impl Effort {
         let t = |name, default: usize| crate::tune(name, default as f32) as usize;
         match self {
             Self::Fast => None,
-            Self::Balanced => Some(Budget { samples: t("SAMPLES", 32), rows: t("ROWS", 4096), block: t("BLOCK", 576) }),
+            Self::Balanced => Some(Budget {
+                samples: t("SAMPLES", 32),
+                rows: t("ROWS", 4096),
+                block: t("BLOCK", 576),
+            }),
             Self::Thorough => Some(Budget { samples: 100, rows: 32768, block: 4608 }),
         }
     }

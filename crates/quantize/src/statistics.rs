@@ -43,8 +43,11 @@ impl Channels {
 
     pub fn see(&mut self, tensor: &Tensor) {
         if !tensor.is_empty() && !self.infinite {
-            self.fit(tensor.shape().last().copied().filter(|&count| count <= MOST_CHANNELS).unwrap_or(1));
-            let finite = merge_columns(Cpu::serial(), tensor.values(), &mut self.min, &mut self.max);
+            self.fit(
+                tensor.shape().last().copied().filter(|&count| count <= MOST_CHANNELS).unwrap_or(1),
+            );
+            let finite =
+                merge_columns(Cpu::serial(), tensor.values(), &mut self.min, &mut self.max);
             self.seen += tensor.len() as u64;
             self.infinite_if(!finite);
         }
@@ -108,11 +111,19 @@ impl Statistics {
 
     pub(crate) fn merge(&mut self, other: Self) {
         other.values.into_iter().enumerate().for_each(|(index, other)| self.at(index).merge(other));
-        other.regions.into_iter().for_each(|(key, other)| self.regions.entry(key).or_default().merge(other));
+        other
+            .regions
+            .into_iter()
+            .for_each(|(key, other)| self.regions.entry(key).or_default().merge(other));
     }
 
     /// Visits each `f32` value and input under a name that stays the same from run to run.
-    fn by_name(&mut self, graph: &Graph, scope: &str, visit: &mut dyn FnMut(String, &mut Channels)) {
+    fn by_name(
+        &mut self,
+        graph: &Graph,
+        scope: &str,
+        visit: &mut dyn FnMut(String, &mut Channels),
+    ) {
         for (index, &input) in graph.inputs().iter().enumerate() {
             visit(format!("{scope}input {index}"), self.of_mut(input));
         }
@@ -121,12 +132,18 @@ impl Statistics {
             let op = graph.op_of(node);
             let name = format!("{scope}{} {}", op.name(), graph.origin_of(node));
             let count = counts.entry(name.clone()).or_default();
-            for &result in graph.results(node).iter().filter(|&&result| graph.dtype(result) == DType::F32) {
+            for &result in
+                graph.results(node).iter().filter(|&&result| graph.dtype(result) == DType::F32)
+            {
                 *count += 1;
                 visit(format!("{name} {count}"), self.of_mut(result));
             }
             for (index, region) in op.regions().into_iter().enumerate() {
-                self.region_mut(node, index).by_name(region, &format!("{name} {count}, region {index}: "), visit);
+                self.region_mut(node, index).by_name(
+                    region,
+                    &format!("{name} {count}, region {index}: "),
+                    visit,
+                );
             }
         }
     }
@@ -163,17 +180,29 @@ impl SavedStatistics {
     pub fn merge_file(&mut self, path: &Path) -> Result<()> {
         let unreadable = |cause: String| Diagnostic::unreadable(path, cause);
         let bytes = std::fs::read(path).map_err(|cause| unreadable(cause.to_string()))?;
-        let other: Self = serde_json::from_slice(&bytes).map_err(|cause| unreadable(format!("it does not hold litesmith's statistics: {cause}")))?;
-        ensure!(other.litesmith_statistics == Self::VERSION, "{} is from a later version of litesmith", path.display());
+        let other: Self = serde_json::from_slice(&bytes).map_err(|cause| {
+            unreadable(format!("it does not hold litesmith's statistics: {cause}"))
+        })?;
+        ensure!(
+            other.litesmith_statistics == Self::VERSION,
+            "{} is from a later version of litesmith",
+            path.display()
+        );
         if other.model != self.model {
-            return Err(error!("the statistics in {} are of another model", path.display()).help("measure them again with `--calibration`"));
+            return Err(error!("the statistics in {} are of another model", path.display())
+                .help("measure them again with `--calibration`"));
         }
         for (signature, tensors) in other.signatures {
             let own = self.signatures.entry(signature).or_default();
             for (name, channels) in tensors {
                 let Channels { min, max, seen, .. } = &channels;
-                let ordered = min.iter().zip(max).all(|(min, max)| min <= max && (max - min).is_finite());
-                ensure!(min.len() == max.len() && ordered && min.is_empty() == (*seen == 0), "the ranges in {} are damaged", path.display());
+                let ordered =
+                    min.iter().zip(max).all(|(min, max)| min <= max && (max - min).is_finite());
+                ensure!(
+                    min.len() == max.len() && ordered && min.is_empty() == (*seen == 0),
+                    "the ranges in {} are damaged",
+                    path.display()
+                );
                 own.entry(name).or_default().merge(channels);
             }
         }

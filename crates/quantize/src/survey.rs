@@ -38,7 +38,9 @@ pub(crate) fn for_samples<S: Default + Send>(
             drop(turn);
             let ran = |inputs| {
                 let outcome = each(&mut state, &mut machine, index, inputs);
-                outcome.map_err(|error| error.context(format!("the model fails on calibration sample {index}")))
+                outcome.map_err(|error| {
+                    error.context(format!("the model fails on calibration sample {index}"))
+                })
             };
             if let Err(error) = inputs.and_then(ran) {
                 *queue.lock().expect("getting a sample does not panic") = [].iter();
@@ -53,10 +55,17 @@ pub(crate) fn for_samples<S: Default + Send>(
 }
 
 /// The outputs of `assessed` samples are kept.
-pub fn survey(graph: &Graph, samples: &dyn Samples, assessed: usize, listener: &Listener) -> Result<Survey> {
+pub fn survey(
+    graph: &Graph,
+    samples: &dyn Samples,
+    assessed: usize,
+    listener: &Listener,
+) -> Result<Survey> {
     let (program, kept) = (Program::new(graph)?, spread(samples.count(), assessed, true));
     let each = |seen: &mut Survey, machine: &mut Machine, index, inputs: Vec<Tensor>| {
-        for (&input, tensor) in graph.inputs().iter().zip(&inputs).filter(|(_, t)| t.dtype() != DType::F32) {
+        for (&input, tensor) in
+            graph.inputs().iter().zip(&inputs).filter(|(_, t)| t.dtype() != DType::F32)
+        {
             seen.statistics.of_mut(input).see(&tensor.cast(DType::F32));
         }
         let outputs = program.run(inputs, machine, &mut seen.statistics)?;

@@ -28,15 +28,33 @@ fn widened(recipe: &Recipe, layers: &[Blame], mode: Quantize) -> Recipe {
 
 /// `first` falls short of `sqnr_db`. Layers are widened in the order of their blame, and their
 /// number is found by doubling it and then halving the gap.
-pub(crate) fn widen(trials: &Trials, settings: &Settings, first: Attempt, sqnr_db: f64) -> Result<Attempt> {
+pub(crate) fn widen(
+    trials: &Trials,
+    settings: &Settings,
+    first: Attempt,
+    sqnr_db: f64,
+) -> Result<Attempt> {
     let (layers, mut best) = (trials.blame(&first, BLAMED_ON)?, first.assessment);
     for &mode in wider_modes(settings) {
         let (mut too_few, mut enough): (usize, Option<(usize, Attempt)>) = (0, None);
         while too_few + 1 < enough.as_ref().map_or(layers.len() + 1, |(count, _)| *count) {
-            let count = enough.as_ref().map_or((2 * too_few).clamp(1, layers.len()), |(count, _)| (too_few + count) / 2);
+            let count = enough
+                .as_ref()
+                .map_or((2 * too_few).clamp(1, layers.len()), |(count, _)| (too_few + count) / 2);
             let attempt = trials.attempt(widened(&settings.recipe, &layers[..count], mode))?;
             match attempt.assessment.reaches(sqnr_db) {
-                true => enough = Some((count, Attempt { widened: layers[..count].iter().map(|layer| layer.name.clone()).collect(), ..attempt })),
+                true => {
+                    enough = Some((
+                        count,
+                        Attempt {
+                            widened: layers[..count]
+                                .iter()
+                                .map(|layer| layer.name.clone())
+                                .collect(),
+                            ..attempt
+                        },
+                    ))
+                }
                 false => (too_few, best) = (count, attempt.assessment),
             }
         }
@@ -47,5 +65,8 @@ pub(crate) fn widen(trials: &Trials, settings: &Settings, first: Attempt, sqnr_d
     let (output, error) = best.worst().expect("an output falls short");
     Err(error!("no choice of layers brings output `{output}` to {sqnr_db} dB")
         .note(format!("with every layer as wide as it can be, it has {:.1} dB", error.sqnr_db()))
-        .help_if(settings.integer_only || settings.io_type.integers().is_some(), "allow floats, inside the model and at its edges"))
+        .help_if(
+            settings.integer_only || settings.io_type.integers().is_some(),
+            "allow floats, inside the model and at its edges",
+        ))
 }

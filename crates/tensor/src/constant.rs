@@ -50,7 +50,7 @@ struct Rounding {
     dtype: DType,
     /// None for a narrower float.
     quantization: Option<Arc<Quantization>>,
- /// The shape that the quantization's axis refers to.
+    /// The shape that the quantization's axis refers to.
     shape: Extents,
 }
 
@@ -163,7 +163,8 @@ impl Constant {
     }
 
     /// Rounds an `f32` constant to integers of `dtype`.
-    pub fn quantized(&self, dtype: DType, quantization: impl Into<Arc<Quantization>>) -> Self { self.rounded(dtype, Some(quantization.into()))
+    pub fn quantized(&self, dtype: DType, quantization: impl Into<Arc<Quantization>>) -> Self {
+        self.rounded(dtype, Some(quantization.into()))
     }
 
     /// Rounds an `f32` constant to `f16`.

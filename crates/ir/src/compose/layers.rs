@@ -65,9 +65,9 @@ impl Builder {
         let zero =
             self.build(((lowest - min / step).at_least(lowest).at_most(highest) + 0.5).floor())?;
         if let Some(op) = self.trained_rounding(x, [step, zero], [lowest, highest]) {
-    return self.op(op);
-}
-let (low, high) = (self.build((lowest - zero) * step)?, (highest - zero) * step);
+            return self.op(op);
+        }
+        let (low, high) = (self.build((lowest - zero) * step)?, (highest - zero) * step);
         let rounded =
             ((x.at_most(high).at_least(low) - low) * (1.0 / step) + 0.5).floor() * step + low;
         // An empty range, as before training, gives zeros.
@@ -76,20 +76,39 @@ let (low, high) = (self.build((lowest - zero) * step)?, (highest - zero) * step)
 
     /// The op that keeps constant steps and zero points, one in all or one for each channel, for
     /// quantization to use.
-    fn trained_rounding(&self, input: Value, grid: [Value; 2], [lowest, highest]: [f64; 2]) -> Option<FakeQuantize> {
-        let [scales, zeros] = [self.constant(grid[0])?.to_f32s(), self.constant(grid[1])?.to_f32s()];
+    fn trained_rounding(
+        &self,
+        input: Value,
+        grid: [Value; 2],
+        [lowest, highest]: [f64; 2],
+    ) -> Option<FakeQuantize> {
+        let [scales, zeros] =
+            [self.constant(grid[0])?.to_f32s(), self.constant(grid[1])?.to_f32s()];
         let (dtype, bits) = match highest {
             15.0 => (DType::I8, Some(4)),
             255.0 => (DType::I8, None),
             65535.0 => (DType::I16, None),
             _ => return None,
         };
-        let zero_points = zeros.iter().map(|&zero| zero as i32 - (highest as i32 + 1) / 2).collect();
+        let zero_points =
+            zeros.iter().map(|&zero| zero as i32 - (highest as i32 + 1) / 2).collect();
         let axis = if scales.len() == 1 { None } else { Some(self.rank(input).checked_sub(1)?) };
-        let quantization = std::sync::Arc::new(crate::Quantization { scales, zero_points, axis, block: None, bits });
-        let fits = self.dtype(input) == DType::F32 && self.rank(grid[0]) <= self.rank(input).min(1) && lowest <= 1.0;
+        let quantization = std::sync::Arc::new(crate::Quantization {
+            scales,
+            zero_points,
+            axis,
+            block: None,
+            bits,
+        });
+        let fits = self.dtype(input) == DType::F32
+            && self.rank(grid[0]) <= self.rank(input).min(1)
+            && lowest <= 1.0;
         let is_valid = self.type_of(input).quantized(dtype, quantization.clone()).check().is_ok();
-        (fits && is_valid).then(|| FakeQuantize { input, to: Grid { dtype, quantization }, narrow: lowest == 1.0 })
+        (fits && is_valid).then(|| FakeQuantize {
+            input,
+            to: Grid { dtype, quantization },
+            narrow: lowest == 1.0,
+        })
     }
 
     /// A bias of zeros for the output channels on `axis` of `filter`.

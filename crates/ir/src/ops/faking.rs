@@ -30,9 +30,11 @@ impl Semantics for FakeQuantize {
         let runs = input.values::<f32>().chunks(run).zip(out.values_mut::<f32>().chunks_mut(run));
         for ((input, out), channel) in runs.zip((0..lows.len()).cycle()) {
             let (low, high, step) = (lows[channel], highs[channel], grid.scales[channel]);
-            let round = move |x: f32| ((Clamp { low, high }.apply(x) - low) * step.recip() + 0.5).floor() * step + low;
-elementwise::map(env.cpu(), input, out, round);
-}
+            let round = move |x: f32| {
+                ((Clamp { low, high }.apply(x) - low) * step.recip() + 0.5).floor() * step + low
+            };
+            elementwise::map(env.cpu(), input, out, round);
+        }
         Ok(out)
     }
 

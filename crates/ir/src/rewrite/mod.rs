@@ -101,7 +101,9 @@ impl<'a> Rule<'a> {
 
     /// The same rule, but for the ops that are `spared`.
     pub fn sparing(self, spared: impl Fn(&Op) -> bool + 'a) -> Self {
-        let apply = move |rewriter: &mut Rewriter, op: &Op| pattern(!spared(op)).and_then(|()| (self.apply)(rewriter, op));
+        let apply = move |rewriter: &mut Rewriter, op: &Op| {
+            pattern(!spared(op)).and_then(|()| (self.apply)(rewriter, op))
+        };
         Self { apply: Box::new(apply), ..self }
     }
 }

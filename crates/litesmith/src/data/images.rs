@@ -6,7 +6,6 @@ use image::imageops::FilterType;
 use image::{DynamicImage, ImageDecoder, ImageReader, ImageResult};
 use litesmith_ir::{Constant, Function, Type, choices, ensure, error};
 
-
 use crate::{Diagnostic, Result};
 
 choices! {

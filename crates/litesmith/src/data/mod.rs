@@ -10,8 +10,8 @@ mod rows;
 
 pub(crate) use arrays::Arrays;
 pub(crate) use dataset::Dataset;
-pub(crate) use litesmith_exec::{from_edge, to_edge};
 pub use images::{ImageFit, Images};
+pub(crate) use litesmith_exec::{from_edge, to_edge};
 pub(crate) use npy::npz_bytes;
 pub(crate) use random::random_inputs;
 pub(crate) use rows::Rows;

@@ -12,7 +12,12 @@ use crate::plan::Plan;
 use crate::ranges::{Ranges, between};
 use crate::statistics::Channels;
 
-pub(super) fn apply(plan: &Plan, ranges: &Ranges, links: &Links, factors: &Factors) -> Result<(Graph, Statistics)> {
+pub(super) fn apply(
+    plan: &Plan,
+    ranges: &Ranges,
+    links: &Links,
+    factors: &Factors,
+) -> Result<(Graph, Statistics)> {
     let (graph, mut b, mut inputs) = (plan.graph, Builder::default(), Values::new());
     let mut scaling = Scaling { plan, ranges, links, factors, statistics: Statistics::default() };
     for &old in graph.inputs() {
@@ -54,9 +59,14 @@ impl Scaling<'_> {
     fn record(&mut self, old: Value, new: Value, factors: &[f32]) {
         let mut channels = self.plan.statistics.of(old).clone();
         if !self.of(old).is_empty() {
-            let scaled = |(range, factor): (Extremes, &f32)| (range.min * factor, range.max * factor);
+            let scaled =
+                |(range, factor): (Extremes, &f32)| (range.min * factor, range.max * factor);
             let factors = factors.iter().chain(std::iter::repeat(&1.0));
-            (channels.min, channels.max) = channel_ranges(self.plan, self.ranges, old).into_iter().zip(factors).map(scaled).unzip();
+            (channels.min, channels.max) = channel_ranges(self.plan, self.ranges, old)
+                .into_iter()
+                .zip(factors)
+                .map(scaled)
+                .unzip();
         }
         *self.statistics.of_mut(new) = channels;
     }
@@ -70,8 +80,10 @@ impl Scaling<'_> {
     }
 
     fn node(&mut self, b: &mut Builder, node: Node, op: Op) -> Result<Values> {
-        let (graph, factors, treatment) = (self.plan.graph, self.factors, &self.links.treatments[node.index()]);
-        let (olds, mut news, results) = (graph.op_of(node).operands(), op.operands(), graph.results(node));
+        let (graph, factors, treatment) =
+            (self.plan.graph, self.factors, &self.links.treatments[node.index()]);
+        let (olds, mut news, results) =
+            (graph.op_of(node).operands(), op.operands(), graph.results(node));
         let (out, own_name) = (&factors[results[0].index()], b.origin.clone());
         for (index, (new, &old)) in news.iter_mut().zip(&olds).enumerate() {
             let takes_factors = match treatment {
@@ -92,7 +104,9 @@ impl Scaling<'_> {
         let into = reciprocals(olds.first().map_or(&[], |&old| self.of(old)));
         match treatment {
             Treatment::Layer => news[1..3].copy_from_slice(&layer(b, &op, &into, out)),
-            Treatment::Scales => news[1] = times(b, news[1], &into).and_then(|constant| times(b, constant, out))?,
+            Treatment::Scales => {
+                news[1] = times(b, news[1], &into).and_then(|constant| times(b, constant, out))?
+            }
             Treatment::Gated if !out.is_empty() => {
                 let gate = self.gate(b, &op, olds[0], &into)?;
                 b.origin = scaled_name;
@@ -109,7 +123,9 @@ impl Scaling<'_> {
         let mut made = b.op_as(op.with_leading_operands(&news), &types)?;
         for (index, _) in op.regions().iter().enumerate() {
             let new_node = b.producer(made[0]).expect("ops with regions are not folded");
-            self.statistics.region_mut(new_node, index).clone_from(self.plan.statistics.region(node, index));
+            self.statistics
+                .region_mut(new_node, index)
+                .clone_from(self.plan.statistics.region(node, index));
         }
         b.origin = scaled_name;
         for (new, &old) in made.iter_mut().zip(results) {
@@ -130,16 +146,23 @@ impl Scaling<'_> {
         let (slope, offset) = if is_hard { (1.0 / 6.0, 0.5) } else { (1.0, 0.0) };
         let filter = b.literal(Constant::new(&[1, 1, 1, into.len()], into).scaled(3, &[slope]));
         let bias = b.literal(Constant::new(&[into.len()], &vec![offset; into.len()]));
-        let (stride, dilation, padding, activation) = ([1, 1], [1, 1], Padding::Valid, Activation::None);
-        let argument = b.op(Depthwise { input, filter, bias, stride, dilation, padding, activation })?;
+        let (stride, dilation, padding, activation) =
+            ([1, 1], [1, 1], Padding::Valid, Activation::None);
+        let argument =
+            b.op(Depthwise { input, filter, bias, stride, dilation, padding, activation })?;
         let (whole, seen) = (self.plan.statistics.extremes(old), self.plan.statistics.of(old).seen);
         let mut state = |value: Value, Extremes { min, max, .. }| {
-            *self.statistics.of_mut(value) = Channels { min: vec![min], max: vec![max], infinite: false, seen };
+            *self.statistics.of_mut(value) =
+                Channels { min: vec![min], max: vec![max], infinite: false, seen };
         };
         state(argument, if is_hard { between(0.0, 1.0) } else { whole });
         let gate = match is_hard {
             true => {
-                let to = Grid { dtype: litesmith_ir::DType::I8, quantization: crate::grids::exactly(litesmith_ir::DType::I8, between(0.0, 1.0)).into() };
+                let to = Grid {
+                    dtype: litesmith_ir::DType::I8,
+                    quantization: crate::grids::exactly(litesmith_ir::DType::I8, between(0.0, 1.0))
+                        .into(),
+                };
                 b.op(FakeQuantize { input: argument, to, narrow: false })?
             }
             false => b.build(argument.logistic())?,
@@ -152,14 +175,21 @@ impl Scaling<'_> {
 /// A layer's filter and bias, with its input channels times `into` and its outputs times `out`.
 fn layer(b: &mut Builder, op: &Op, into: &[f32], out: &[f32]) -> [Value; 2] {
     let weights = op.weights().expect("a layer has weights");
-    let [mut filter, mut bias] = [weights.filter, weights.bias].map(|value| b.constant(value).expect("constant weights").clone());
+    let [mut filter, mut bias] = [weights.filter, weights.bias]
+        .map(|value| b.constant(value).expect("constant weights").clone());
     if !into.is_empty() {
         let axis = filter.shape().len() - 1;
         let multiplier = filter.shape()[axis] / into.len();
-        filter = filter.scaled(axis, &Vec::from_iter(into.iter().flat_map(|&factor| std::iter::repeat_n(factor, multiplier))));
+        filter = filter.scaled(
+            axis,
+            &Vec::from_iter(
+                into.iter().flat_map(|&factor| std::iter::repeat_n(factor, multiplier)),
+            ),
+        );
     }
     if !out.is_empty() {
-        (filter, bias) = (filter.scaled(weights.output_axis, out), bias.scaled(0, out).to_tensor().into());
+        (filter, bias) =
+            (filter.scaled(weights.output_axis, out), bias.scaled(0, out).to_tensor().into());
     }
     [filter, bias].map(|constant| b.literal(constant))
 }

@@ -42,7 +42,10 @@ impl Links {
         let mut channels = vec![0..0; graph.value_count()];
         for &value in plan.order.iter().flat_map(|&node| graph.results(node)) {
             let measured = plan.statistics.of(value).min.len();
-            if graph.rank(value) > 0 && graph.type_of(value).channels().is(measured as i64) && !graph.is_weight(value) {
+            if graph.rank(value) > 0
+                && graph.type_of(value).channels().is(measured as i64)
+                && !graph.is_weight(value)
+            {
                 channels[value.index()] = count..count + measured;
                 count += measured;
             }
@@ -70,7 +73,9 @@ impl Links {
     /// The class of each channel, or none for a channel that cannot be scaled.
     pub fn classes(&self, value: Value) -> impl ExactSizeIterator<Item = Option<usize>> {
         let pinned = self.classes.find(self.class_count() - 1);
-        self.channels[value.index()].clone().map(move |channel| Some(self.classes.find(channel)).filter(|&class| class != pinned))
+        self.channels[value.index()]
+            .clone()
+            .map(move |channel| Some(self.classes.find(channel)).filter(|&class| class != pinned))
     }
 
     pub fn group(&self, value: Value) -> usize {
@@ -79,13 +84,17 @@ impl Links {
 
     fn pin(&mut self, value: Value) {
         let pinned = self.class_count() - 1;
-        self.channels[value.index()].clone().for_each(|channel| drop(self.classes.union(channel, pinned)));
+        for channel in self.channels[value.index()].clone() {
+            self.classes.union(channel, pinned);
+        }
     }
 
     /// A float op can have a multiplication put before or after it.
     fn stop_at(&mut self, plan: &Plan, node: Node, value: Value) {
         match plan.precision(node) {
-            None if plan.settings.recipe.needs_ranges() && !plan.settings.integer_only => self.costs.push(value),
+            None if plan.settings.recipe.needs_ranges() && !plan.settings.integer_only => {
+                self.costs.push(value)
+            }
             _ => self.pin(value),
         }
     }
@@ -98,14 +107,18 @@ impl Links {
             return [operand, result].into_iter().for_each(|value| self.pin(value));
         }
         for step in 0..count {
-            self.classes.union(from.start + (offsets[0] + step) % from.len(), to.start + (offsets[1] + step) % to.len());
+            self.classes.union(
+                from.start + (offsets[0] + step) % from.len(),
+                to.start + (offsets[1] + step) % to.len(),
+            );
         }
         self.groups.union(operand.index(), result.index());
     }
 
     fn link(&mut self, plan: &Plan, node: Node) {
         let (graph, op, result) = (plan.graph, plan.graph.op_of(node), plan.graph.results(node)[0]);
-        let (operands, size) = (op.operands(), |value| graph.type_of(value).channels().size().unwrap_or(0));
+        let (operands, size) =
+            (op.operands(), |value| graph.type_of(value).channels().size().unwrap_or(0));
         let passed = match self.treatments[node.index()].clone() {
             _ if matches!(op, Op::Shape(_)) => return,
             Treatment::Layer | Treatment::Scales => return,
@@ -125,8 +138,12 @@ impl Links {
             match op {
                 _ if graph.is_weight(operand) => (),
                 _ if !passed.contains(&index) => self.stop_at(plan, node, operand),
-                Op::Concat(op) if op.axis + 1 == graph.rank(result) => self.tie(operand, result, [0, joined], own),
-                Op::Slice(op) => self.tie(operand, result, [first_channel(graph, op).unwrap_or(0), 0], whole),
+                Op::Concat(op) if op.axis + 1 == graph.rank(result) => {
+                    self.tie(operand, result, [0, joined], own)
+                }
+                Op::Slice(op) => {
+                    self.tie(operand, result, [first_channel(graph, op).unwrap_or(0), 0], whole)
+                }
                 _ => self.tie(operand, result, [0, 0], own.max(whole)),
             }
             joined += own;
@@ -142,48 +159,110 @@ fn first_channel(graph: &Graph, slice: &Slice) -> Option<usize> {
 fn treatment(plan: &Plan, node: Node, shared: &HashSet<Constant>) -> Treatment {
     let (graph, op, result) = (plan.graph, plan.graph.op_of(node), plan.graph.results(node)[0]);
     let (operands, is_float) = (op.operands(), plan.precision(node).is_none());
-    if graph.dtype(result) != DType::F32 || graph.rank(result) == 0 || op.activation() == Some(Activation::ReluN1To1) {
+    if graph.dtype(result) != DType::F32
+        || graph.rank(result) == 0
+        || op.activation() == Some(Activation::ReluN1To1)
+    {
         return Treatment::Blocks;
     }
-    let is_plain = |value: Value| graph.constant(value).is_some_and(|constant| constant.dtype() == DType::F32);
-    let (last, channels) = (graph.rank(result) - 1, |value| graph.type_of(value).channels().size().unwrap_or(0));
-    let passes = |holds: bool, passed: &[usize]| if holds { Treatment::Passes(passed.to_vec()) } else { Treatment::Blocks };
-    let keeps_channels = |operand: Value| graph.rank(operand) > 0 && channels(operand) == channels(result);
+    let is_plain =
+        |value: Value| graph.constant(value).is_some_and(|constant| constant.dtype() == DType::F32);
+    let (last, channels) =
+        (graph.rank(result) - 1, |value| graph.type_of(value).channels().size().unwrap_or(0));
+    let passes = |holds: bool, passed: &[usize]| {
+        if holds { Treatment::Passes(passed.to_vec()) } else { Treatment::Blocks }
+    };
+    let keeps_channels =
+        |operand: Value| graph.rank(operand) > 0 && channels(operand) == channels(result);
     match *op {
         _ if let Some(Weights { input, filter, bias, output_axis }) = op.weights() => {
-            let is_own = is_plain(filter) && is_plain(bias) && graph.use_count(filter) == 1 && graph.constant(filter).is_some_and(|filter| !shared.contains(filter));
+            let is_own = is_plain(filter)
+                && is_plain(bias)
+                && graph.use_count(filter) == 1
+                && graph.constant(filter).is_some_and(|filter| !shared.contains(filter));
             let is_grouped = output_axis == 0 && channels(filter) != channels(input);
             if is_own && !is_grouped { Treatment::Layer } else { Treatment::Blocks }
         }
-        Op::Binary(Binary { kind: BinaryKind::Mul, lhs, rhs, .. }) if is_float && is_plain(rhs) && keeps_channels(lhs) => {
+        Op::Binary(Binary { kind: BinaryKind::Mul, lhs, rhs, .. })
+            if is_float && is_plain(rhs) && keeps_channels(lhs) =>
+        {
             // Turning a lone number into a vector costs nothing, but a table would be stored anew.
-            if graph.type_of(rhs).element_count().size() <= Some(channels(result)) { Treatment::Scales } else { Treatment::Blocks }
+            if graph.type_of(rhs).element_count().size() <= Some(channels(result)) {
+                Treatment::Scales
+            } else {
+                Treatment::Blocks
+            }
         }
         Op::Binary(Binary { kind: BinaryKind::Mul, lhs, rhs, .. }) => {
             // The factors go with the signal, not with the gate.
-            let is_gate = |value: Value| graph.is_weight(value) || !graph.type_of(value).same_shape(graph.type_of(result)) || graph.producer(value).is_some_and(|node| matches!(graph.op_of(node), Op::Unary(_)));
+            let is_gate = |value: Value| {
+                graph.is_weight(value)
+                    || !graph.type_of(value).same_shape(graph.type_of(result))
+                    || graph
+                        .producer(value)
+                        .is_some_and(|node| matches!(graph.op_of(node), Op::Unary(_)))
+            };
             let signal = usize::from(is_gate(lhs) && !is_gate(rhs));
-            passes(keeps_channels(operands[signal]) && !graph.is_weight(operands[signal]), &[signal])
+            passes(
+                keeps_channels(operands[signal]) && !graph.is_weight(operands[signal]),
+                &[signal],
+            )
         }
-        Op::Binary(Binary { kind: BinaryKind::Add | BinaryKind::Sub | BinaryKind::Maximum | BinaryKind::Minimum, lhs, rhs, .. }) => {
-            let fits = |value: Value| if graph.is_weight(value) { is_plain(value) && is_float } else { keeps_channels(value) };
+        Op::Binary(Binary {
+            kind: BinaryKind::Add | BinaryKind::Sub | BinaryKind::Maximum | BinaryKind::Minimum,
+            lhs,
+            rhs,
+            ..
+        }) => {
+            let fits = |value: Value| {
+                if graph.is_weight(value) {
+                    is_plain(value) && is_float
+                } else {
+                    keeps_channels(value)
+                }
+            };
             // A sum in floats is left out, so that each layer that feeds it has factors of its own.
             passes(fits(lhs) && fits(rhs) && (!is_float || graph.is_weight(rhs)), &[0, 1])
         }
-        Op::Binary(Binary { kind: BinaryKind::Prelu, lhs, .. }) => passes(keeps_channels(lhs), &[0]),
-        Op::Unary(Unary { kind: UnaryKind::Silu | UnaryKind::HardSwish, .. }) if plan.precision(node) == Some(DType::I8) && last == 3 => Treatment::Gated,
-        Op::Unary(Unary { kind, .. }) => passes(matches!(kind, UnaryKind::Relu | UnaryKind::Relu6 | UnaryKind::Neg | UnaryKind::Abs), &[0]),
+        Op::Binary(Binary { kind: BinaryKind::Prelu, lhs, .. }) => {
+            passes(keeps_channels(lhs), &[0])
+        }
+        Op::Unary(Unary { kind: UnaryKind::Silu | UnaryKind::HardSwish, .. })
+            if plan.precision(node) == Some(DType::I8) && last == 3 =>
+        {
+            Treatment::Gated
+        }
+        Op::Unary(Unary { kind, .. }) => passes(
+            matches!(kind, UnaryKind::Relu | UnaryKind::Relu6 | UnaryKind::Neg | UnaryKind::Abs),
+            &[0],
+        ),
         Op::LeakyRelu(_) | Op::Pool(_) | Op::Resize(_) => passes(true, &[0]),
-        Op::MatMul(MatMul { rhs, transpose_rhs, .. }) => passes(!transpose_rhs && !graph.is_weight(rhs), &[1]),
-        _ if real_operands(graph, op).iter().take(if op.tag() == Tag::Pad { 1 } else { usize::MAX }).any(|&operand| graph.is_weight(operand)) => Treatment::Blocks,
-        Op::Reduce(Reduce { kind, input, ref axes, .. }) => passes(kind != ReduceKind::Product && !axes.contains(&(graph.rank(input) - 1)), &[0]),
+        Op::MatMul(MatMul { rhs, transpose_rhs, .. }) => {
+            passes(!transpose_rhs && !graph.is_weight(rhs), &[1])
+        }
+        _ if real_operands(graph, op)
+            .iter()
+            .take(if op.tag() == Tag::Pad { 1 } else { usize::MAX })
+            .any(|&operand| graph.is_weight(operand)) =>
+        {
+            Treatment::Blocks
+        }
+        Op::Reduce(Reduce { kind, input, ref axes, .. }) => {
+            passes(kind != ReduceKind::Product && !axes.contains(&(graph.rank(input) - 1)), &[0])
+        }
         Op::Transpose(Transpose { ref order, .. }) => passes(order[last] == last, &[0]),
-        Op::Pad(Pad { input, fill, .. }) => passes(keeps_channels(input) && graph.splat(fill) == Some(0.0), &[0]),
-        Op::MirrorPad(MirrorPad { input, .. }) | Op::BroadcastTo(BroadcastTo { input, .. }) | Op::Tile(Tile { input, .. }) => passes(keeps_channels(input), &[0]),
+        Op::Pad(Pad { input, fill, .. }) => {
+            passes(keeps_channels(input) && graph.splat(fill) == Some(0.0), &[0])
+        }
+        Op::MirrorPad(MirrorPad { input, .. })
+        | Op::BroadcastTo(BroadcastTo { input, .. })
+        | Op::Tile(Tile { input, .. }) => passes(keeps_channels(input), &[0]),
         Op::Gather(Gather { input, axis, .. }) => passes(axis + 1 < graph.rank(input), &[0]),
         Op::Slice(ref slice) => passes(first_channel(graph, slice).is_some(), &[0]),
         Op::Concat(_) => passes(true, &Vec::from_iter(0..operands.len())),
-        Op::Reshape(Reshape { input, .. }) | Op::ExpandDims(ExpandDims { input, .. }) | Op::Squeeze(Squeeze { input, .. }) => {
+        Op::Reshape(Reshape { input, .. })
+        | Op::ExpandDims(ExpandDims { input, .. })
+        | Op::Squeeze(Squeeze { input, .. }) => {
             let (from, to) = (channels(input), channels(result));
             passes(from.max(to).is_multiple_of(from.min(to)), &[0])
         }

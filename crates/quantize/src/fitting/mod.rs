@@ -40,10 +40,18 @@ pub(crate) struct Fitter<'a> {
 
 impl<'a> Fitter<'a> {
     /// `new` has only its inputs so far, and `inputs` are what stands for the old ones.
-    pub fn new(plan: &Plan<'a>, budget: Budget, samples: Vec<Vec<Tensor>>, new: &Graph, inputs: &[Value]) -> Result<Self> {
+    pub fn new(
+        plan: &Plan<'a>,
+        budget: Budget,
+        samples: Vec<Vec<Tensor>>,
+        new: &Graph,
+        inputs: &[Value],
+    ) -> Result<Self> {
         let (graph, mut uses) = (plan.graph, vec![0; plan.graph.value_count()]);
         for &node in plan.order.iter().rev() {
-            if graph.op_of(node).weights().is_some() || graph.results(node).iter().any(|result| uses[result.index()] > 0) {
+            if graph.op_of(node).weights().is_some()
+                || graph.results(node).iter().any(|result| uses[result.index()] > 0)
+            {
                 graph.op_of(node).operands().iter().for_each(|operand| uses[operand.index()] += 1);
             }
         }
@@ -56,7 +64,10 @@ impl<'a> Fitter<'a> {
         };
         let mut quantized = Lockstep::new(new.inputs(), samples.iter().map(at_edges));
         inputs.iter().try_for_each(|&input| quantized.compute(new, input))?;
-        let (float, live) = (Lockstep::new(graph.inputs(), samples.clone()), graph.inputs().iter().copied().zip(inputs.iter().copied()).collect());
+        let (float, live) = (
+            Lockstep::new(graph.inputs(), samples.clone()),
+            graph.inputs().iter().copied().zip(inputs.iter().copied()).collect(),
+        );
         Ok(Self { graph, budget, samples, float, quantized, uses, live, latest: None })
     }
 
@@ -64,13 +75,18 @@ impl<'a> Fitter<'a> {
     pub fn advance(&mut self, node: Node, new: &Graph, news: &[Value]) -> Result<()> {
         let (graph, op) = (self.graph, self.graph.op_of(node));
         let mut is_counted = op.weights().is_some();
-        for (&old, &value) in graph.results(node).iter().zip(news).filter(|(old, _)| self.uses[old.index()] > 0) {
+        for (&old, &value) in
+            graph.results(node).iter().zip(news).filter(|(old, _)| self.uses[old.index()] > 0)
+        {
             self.float.compute(graph, old)?;
             self.quantized.compute(new, value)?;
             self.live.insert(old, value);
             is_counted = true;
         }
-        op.operands().iter().filter(|_| is_counted).for_each(|operand| self.uses[operand.index()] -= 1);
+        op.operands()
+            .iter()
+            .filter(|_| is_counted)
+            .for_each(|operand| self.uses[operand.index()] -= 1);
         self.live.retain(|old, _| self.uses[old.index()] > 0);
         self.float.keep_only(&self.live.keys().copied().collect());
         let mut kept: HashSet<Value> = self.live.values().copied().collect();
@@ -85,16 +101,34 @@ impl<'a> Fitter<'a> {
     }
 
     /// Of the layer `node`, which will take `input`. None for a layer that is not fitted.
-    pub fn moments(&mut self, node: Node, new: &Graph, input: Value) -> Result<Option<Arc<Moments>>> {
+    pub fn moments(
+        &mut self,
+        node: Node,
+        new: &Graph,
+        input: Value,
+    ) -> Result<Option<Arc<Moments>>> {
         let Some((old, geometry)) = Geometry::of(self.graph, node) else { return Ok(None) };
         if !self.latest.as_ref().is_some_and(|latest| (latest.0, &latest.1) == (input, &geometry)) {
             self.quantized.compute(new, input)?;
             let rows = geometry.rows(&self.budget);
             let (given, wanted) = rayon::join(
-                || Patches::new(&geometry, &self.quantized.tensors(input), new.type_of(input), rows),
+                || {
+                    Patches::new(
+                        &geometry,
+                        &self.quantized.tensors(input),
+                        new.type_of(input),
+                        rows,
+                    )
+                },
                 || Patches::new(&geometry, &self.float.tensors(old), self.graph.type_of(old), rows),
             );
-            let moments = Moments::new(&geometry, &self.budget, given, Some(wanted), crate::tune("DAMP", 0.01));
+            let moments = Moments::new(
+                &geometry,
+                &self.budget,
+                given,
+                Some(wanted),
+                crate::tune("DAMP", 0.01),
+            );
             self.latest = moments.map(|moments| (input, geometry, Arc::new(moments)));
         }
         Ok(self.latest.as_ref().map(|latest| latest.2.clone()))
@@ -108,13 +142,24 @@ impl<'a> Fitter<'a> {
         let input = |machine: &mut Machine, sample: &Vec<Tensor>| {
             let mut seen = None;
             let mut keep = |value: Value, tensor: &mut Tensor| {
-if value == old { seen = Some(tensor.clone()); }
-};
+                if value == old {
+                    seen = Some(tensor.clone());
+                }
+            };
             program.run(sample.clone(), machine, &mut keep)?;
             Ok(seen.expect("a layer's input is computed"))
         };
-        let inputs = self.samples.par_iter().map_init(|| Machine::new(Cpu::serial()), input).collect::<Result<Vec<Tensor>>>()?;
-        let patches = Patches::new(&geometry, &Vec::from_iter(&inputs), self.graph.type_of(old), geometry.rows(&self.budget));
+        let inputs = self
+            .samples
+            .par_iter()
+            .map_init(|| Machine::new(Cpu::serial()), input)
+            .collect::<Result<Vec<Tensor>>>()?;
+        let patches = Patches::new(
+            &geometry,
+            &Vec::from_iter(&inputs),
+            self.graph.type_of(old),
+            geometry.rows(&self.budget),
+        );
         Ok(Moments::new(&geometry, &self.budget, patches, None, crate::tune("TIED", 0.3)))
     }
 }

@@ -12,7 +12,9 @@ use crate::{Statistics, grids};
 
 /// The range of a value that was measured or is constant.
 fn range(graph: &Graph, statistics: &Statistics, value: Value) -> Extremes {
-    graph.weight(value).map_or_else(|| statistics.extremes(value), |weight| weight.extremes(None)[0])
+    graph
+        .weight(value)
+        .map_or_else(|| statistics.extremes(value), |weight| weight.extremes(None)[0])
 }
 
 impl Edge {
@@ -27,22 +29,33 @@ impl Edge {
 impl Rebuild<'_> {
     pub(super) fn control(&mut self, b: &mut Builder, node: Node, mut op: Op) -> Result<Values> {
         let Plan { graph, statistics, settings, .. } = *self.plan;
-        let (olds, results, is_loop) = (graph.op_of(node).operands(), graph.results(node), matches!(op, Op::While(_)));
-        let (dtype, skipped) = (settings.recipe.mode.activations().filter(|_| settings.integer_only), usize::from(!is_loop));
+        let (olds, results, is_loop) =
+            (graph.op_of(node).operands(), graph.results(node), matches!(op, Op::While(_)));
+        let (dtype, skipped) = (
+            settings.recipe.mode.activations().filter(|_| settings.integer_only),
+            usize::from(!is_loop),
+        );
         let edge = |(place, &old): (usize, &Value)| {
             let carried = is_loop.then(|| {
                 let body = graph.op_of(node).regions()[1];
                 range(body, statistics.region(node, 1), body.outputs()[place])
             });
-            Edge::covering(dtype.filter(|_| graph.dtype(old) == DType::F32), carried.into_iter().chain([range(graph, statistics, old)]))
+            Edge::covering(
+                dtype.filter(|_| graph.dtype(old) == DType::F32),
+                carried.into_iter().chain([range(graph, statistics, old)]),
+            )
         };
         let inputs: Vec<Edge> = olds[skipped..].iter().enumerate().map(edge).collect();
-        let outputs: Vec<Edge> = if is_loop { inputs.clone() } else { results.iter().enumerate().map(edge).collect() };
+        let outputs: Vec<Edge> =
+            if is_loop { inputs.clone() } else { results.iter().enumerate().map(edge).collect() };
 
         for (index, region) in op.regions_mut().into_iter().enumerate() {
-            let on_grids: Vec<bool> = outputs.iter().map(|edge| !matches!(edge, Edge::Float)).collect();
-            let plan = Plan::new(region, statistics.region(node, index), settings, self.device, &on_grids);
-            let rebuild = Rebuild::new(&plan, &Ranges::new(&plan), self.device, self.shared, &|_| ());
+            let on_grids: Vec<bool> =
+                outputs.iter().map(|edge| !matches!(edge, Edge::Float)).collect();
+            let plan =
+                Plan::new(region, statistics.region(node, index), settings, self.device, &on_grids);
+            let rebuild =
+                Rebuild::new(&plan, &Ranges::new(&plan), self.device, self.shared, &|_| ());
             let outputs = if is_loop && index == 0 { &[Edge::Float][..] } else { &outputs };
             *region = Region::new(rebuild.run([&inputs, outputs], None)?.graph);
         }
@@ -58,6 +71,9 @@ impl Rebuild<'_> {
             Edge::On(to) => graph.type_of(old).quantized(to.dtype, to.quantization.clone()),
             _ => graph.type_of(old).clone(),
         };
-        b.op_as(op.with_leading_operands(&news), &results.iter().zip(&outputs).map(declared).collect::<Vec<Type>>())
+        b.op_as(
+            op.with_leading_operands(&news),
+            &results.iter().zip(&outputs).map(declared).collect::<Vec<Type>>(),
+        )
     }
 }

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use litesmith_ir::ops::*;
-use litesmith_ir::{Builder, Constant, DType, Graph, Node, Quantization, Result, SMALLEST_NARROW_WEIGHTS, Value, error};
+use litesmith_ir::{
+    Builder, Constant, DType, Graph, Node, Quantization, Result, SMALLEST_NARROW_WEIGHTS, Value,
+    error,
+};
 use litesmith_kernels::quantize::nearest;
 
 use super::scales::{BLOCK, Format};
@@ -23,11 +26,19 @@ fn row_order(rank: usize, output_axis: usize) -> &'static [usize] {
 
 /// The scales that a filter was trained with, if int8 kernels can take them as they are.
 pub(crate) fn trained_scales(graph: &Graph, weights: &Weights) -> Option<Vec<f32>> {
-    let Op::Dequantize(Dequantize { input }) = *graph.op_of(graph.producer(weights.filter)?) else { return None };
-    let (trained, filter) = (graph.type_of(input).quantization.as_ref()?, graph.weight(weights.filter)?);
-    (trained.block.is_none() && trained.axis.is_none_or(|axis| axis == weights.output_axis)).then_some(())?;
+    let Op::Dequantize(Dequantize { input }) = *graph.op_of(graph.producer(weights.filter)?) else {
+        return None;
+    };
+    let (trained, filter) =
+        (graph.type_of(input).quantization.as_ref()?, graph.weight(weights.filter)?);
+    (trained.block.is_none() && trained.axis.is_none_or(|axis| axis == weights.output_axis))
+        .then_some(())?;
     let ranges = filter.extremes(trained.axis);
-    ranges.iter().zip(&trained.scales).all(|(range, scale)| range.magnitude() < 127.5 * scale).then(|| trained.scales.clone())
+    ranges
+        .iter()
+        .zip(&trained.scales)
+        .all(|(range, scale)| range.magnitude() < 127.5 * scale)
+        .then(|| trained.scales.clone())
 }
 
 /// A filter on its way to integers.
@@ -41,7 +52,13 @@ pub(super) struct Rounding {
 }
 
 impl Rounding {
-    pub fn new(filter: Constant, axis: usize, format: Format, effort: Effort, moments: Option<Arc<Moments>>) -> Option<Self> {
+    pub fn new(
+        filter: Constant,
+        axis: usize,
+        format: Format,
+        effort: Effort,
+        moments: Option<Arc<Moments>>,
+    ) -> Option<Self> {
         let mut matrix = filter.clone();
         // Without moments only the rows matter, and reading them in place is quicker.
         if moments.is_some() || axis != 0 {
@@ -57,13 +74,21 @@ impl Rounding {
     }
 
     /// The integers and their grid. With moments, the bias takes up the mean of the error.
-    pub fn finish(self, bias: &mut [f32], has_positive_input: bool) -> (Constant, Arc<Quantization>) {
+    pub fn finish(
+        self,
+        bias: &mut [f32],
+        has_positive_input: bool,
+    ) -> (Constant, Arc<Quantization>) {
         let Self { filter, axis, matrix, moments, scales } = self;
         let order = row_order(filter.shape().len(), axis);
         let stored = match &moments {
             Some(moments) => {
                 let stored = moments.round(matrix.to_tensor().values(), &scales);
-                let reals: Vec<f32> = stored.iter().enumerate().map(|(index, &level)| f32::from(level) * scales.step(index)).collect();
+                let reals: Vec<f32> = stored
+                    .iter()
+                    .enumerate()
+                    .map(|(index, &level)| f32::from(level) * scales.step(index))
+                    .collect();
                 moments.correct_bias(bias, filter.transposed(order).to_tensor().values(), &reals);
                 Some(stored)
             }
@@ -71,7 +96,9 @@ impl Rounding {
         };
         let grid = Arc::new(scales.into_grid(axis));
         let stored = match stored.map(|stored| Constant::new(matrix.shape(), &stored)) {
-            Some(stored) if moments.is_some() || axis != 0 => stored.transposed(&litesmith_ir::compose::inverse(order)),
+            Some(stored) if moments.is_some() || axis != 0 => {
+                stored.transposed(&litesmith_ir::compose::inverse(order))
+            }
             Some(stored) => stored,
             None => filter.quantized(DType::I8, grid.clone()),
         };
@@ -82,7 +109,8 @@ impl Rounding {
 /// Rounds so that each row's errors sum to almost nothing. All that is known without data is that
 /// the input has a mean above zero, and this keeps that mean out of the error.
 fn round_evenly(matrix: &Constant, scales: &Scales) -> Vec<i8> {
-    let (values, depth, [lowest, highest]) = (matrix.to_tensor(), matrix.len() / matrix.shape()[0], scales.levels());
+    let (values, depth, [lowest, highest]) =
+        (matrix.to_tensor(), matrix.len() / matrix.shape()[0], scales.levels());
     let mut owed = 0.0;
     let round = |(index, weight): (usize, &f32)| {
         let (left, step) = (depth - index % depth, scales.step(index));
@@ -96,9 +124,14 @@ fn round_evenly(matrix: &Constant, scales: &Scales) -> Vec<i8> {
 
 /// How a mode stores a matrix of this depth. Only a `dense` one has a kernel for int4.
 pub(super) fn format(choice: Choice, depth: usize, dense: bool) -> Format {
-    let fits = dense && depth.is_multiple_of(if choice.granularity == Granularity::Block { BLOCK } else { 2 });
+    let fits = dense
+        && depth.is_multiple_of(if choice.granularity == Granularity::Block { BLOCK } else { 2 });
     match choice.granularity {
-        Granularity::Channel | Granularity::Block if choice.mode == Quantize::WeightInt4 && fits => Format { bits: 4, granularity: choice.granularity },
+        Granularity::Channel | Granularity::Block
+            if choice.mode == Quantize::WeightInt4 && fits =>
+        {
+            Format { bits: 4, granularity: choice.granularity }
+        }
         Granularity::Block => Format { bits: 8, granularity: Granularity::Channel },
         granularity => Format { bits: 8, granularity },
     }
@@ -109,7 +142,9 @@ impl Rebuild<'_> {
     fn moments(&mut self, b: &Builder, node: Node, input: Value) -> Result<Option<Arc<Moments>>> {
         let filter = self.plan.graph.op_of(node).weights().expect("a layer has weights").filter;
         match &mut self.fitter {
-            Some(fitter) if self.plan.graph.use_count(filter) == 1 => fitter.moments(node, b, input),
+            Some(fitter) if self.plan.graph.use_count(filter) == 1 => {
+                fitter.moments(node, b, input)
+            }
             _ => Ok(None),
         }
     }
@@ -117,67 +152,157 @@ impl Rebuild<'_> {
     /// Whether rounding without data should assume that the layer's input has a mean above zero.
     fn has_positive_input(&self, node: Node) -> bool {
         let (graph, op) = (self.plan.graph, self.plan.graph.op_of(node));
-        let is_image = matches!(op, Op::Conv(_) | Op::Depthwise(_)) && graph.use_count(op.operands()[1]) == 1;
+        let is_image =
+            matches!(op, Op::Conv(_) | Op::Depthwise(_)) && graph.use_count(op.operands()[1]) == 1;
         is_image && self.plan.settings.effort != Effort::Fast && crate::tune("EVEN", 1.0) > 0.0
     }
 
-    pub(super) fn integer_layer(&mut self, b: &mut Builder, node: Node, op: &Op, dtype: DType, choice: Choice) -> Result<Value> {
+    pub(super) fn integer_layer(
+        &mut self,
+        b: &mut Builder,
+        node: Node,
+        op: &Op,
+        dtype: DType,
+        choice: Choice,
+    ) -> Result<Value> {
         let (graph, new) = (self.plan.graph, op.weights().expect("a layer has weights"));
         let old = graph.op_of(node).weights().expect("a layer has weights");
         let given = self.grid(b, old.input, new.input, dtype);
         let input = onto(b, new.input, given.clone())?;
-        let [filter, bias] = [old.filter, old.bias].map(|weight| graph.weight(weight).expect("the plan requires constant weights"));
+        let [filter, bias] = [old.filter, old.bias]
+            .map(|weight| graph.weight(weight).expect("the plan requires constant weights"));
         let (mut bias, format) = (bias.to_f32s(), format(choice, 0, false));
         let is_shared = self.shared.filters.contains(&filter);
         let (mut rounding, evenly) = match trained_scales(graph, &old) {
             Some(steps) => {
-                let scales = Scales::given(steps, &filter, Format { bits: 8, granularity: Granularity::Channel });
-                (Rounding { matrix: filter.clone(), filter, axis: old.output_axis, moments: None, scales }, false)
+                let scales = Scales::given(
+                    steps,
+                    &filter,
+                    Format { bits: 8, granularity: Granularity::Channel },
+                );
+                (
+                    Rounding {
+                        matrix: filter.clone(),
+                        filter,
+                        axis: old.output_axis,
+                        moments: None,
+                        scales,
+                    },
+                    false,
+                )
             }
             None => {
                 let moments = if is_shared { None } else { self.moments(b, node, input)? };
-                let rounding = Rounding::new(filter, old.output_axis, format, self.plan.settings.effort, moments);
-                (rounding.ok_or_else(|| error!("the layer has a weight that is infinite or NaN"))?, self.has_positive_input(node))
+                let rounding = Rounding::new(
+                    filter,
+                    old.output_axis,
+                    format,
+                    self.plan.settings.effort,
+                    moments,
+                );
+                (
+                    rounding
+                        .ok_or_else(|| error!("the layer has a weight that is infinite or NaN"))?,
+                    self.has_positive_input(node),
+                )
             }
         };
-        let (step, wanted) = (given.quantization.scale(), self.wanted(graph.results(node)[0], dtype));
-        let result = grids::fit_layer((dtype, step), &mut rounding.scales.steps, &bias, (*wanted.quantization).clone());
+        let (step, wanted) =
+            (given.quantization.scale(), self.wanted(graph.results(node)[0], dtype));
+        let result = grids::fit_layer(
+            (dtype, step),
+            &mut rounding.scales.steps,
+            &bias,
+            (*wanted.quantization).clone(),
+        );
         let (stored, filter_grid) = rounding.finish(&mut bias, evenly);
-        let bias_grid = Quantization::symmetric(filter_grid.scales.iter().map(|scale| scale * step).collect(), 0);
-        let (filter, bias) = (b.quantized_literal(stored, Some(filter_grid)), b.literal(Constant::new(&[bias.len()], &bias)));
-        let bias = onto(b, bias, grid(if dtype == DType::I16 { DType::I64 } else { DType::I32 }, bias_grid))?;
-        Ok(b.op_as(op.with_leading_operands(&[input, filter, bias]), &self.declared(node, Some(grid(dtype, result))))?[0])
+        let bias_grid = Quantization::symmetric(
+            filter_grid.scales.iter().map(|scale| scale * step).collect(),
+            0,
+        );
+        let (filter, bias) = (
+            b.quantized_literal(stored, Some(filter_grid)),
+            b.literal(Constant::new(&[bias.len()], &bias)),
+        );
+        let bias = onto(
+            b,
+            bias,
+            grid(if dtype == DType::I16 { DType::I64 } else { DType::I32 }, bias_grid),
+        )?;
+        Ok(b.op_as(
+            op.with_leading_operands(&[input, filter, bias]),
+            &self.declared(node, Some(grid(dtype, result))),
+        )?[0])
     }
 
     /// A layer on floats with integer weights. None if its mode leaves them as they are.
-    pub(super) fn float_layer(&mut self, b: &mut Builder, node: Node, op: &Op, choice: Choice) -> Result<Option<Value>> {
-        let rounds = !matches!(choice.mode, Quantize::None | Quantize::Float16) && !self.plan.settings.only_trained;
-        let Some(weights) = op.weights().filter(|weights| rounds && self.plan.graph.dtype(self.plan.graph.op_of(node).operands()[0]) == DType::F32 && b.dtype(weights.filter) == DType::F32) else { return Ok(None) };
-        let filter = b.weight(weights.filter).filter(|filter| filter.len() >= SMALLEST_NARROW_WEIGHTS);
-        let Some((mut filter, bias)) = filter.zip(b.constant(weights.bias)) else { return Ok(None) };
+    pub(super) fn float_layer(
+        &mut self,
+        b: &mut Builder,
+        node: Node,
+        op: &Op,
+        choice: Choice,
+    ) -> Result<Option<Value>> {
+        let rounds = !matches!(choice.mode, Quantize::None | Quantize::Float16)
+            && !self.plan.settings.only_trained;
+        let Some(weights) = op.weights().filter(|weights| {
+            rounds
+                && self.plan.graph.dtype(self.plan.graph.op_of(node).operands()[0]) == DType::F32
+                && b.dtype(weights.filter) == DType::F32
+        }) else {
+            return Ok(None);
+        };
+        let filter =
+            b.weight(weights.filter).filter(|filter| filter.len() >= SMALLEST_NARROW_WEIGHTS);
+        let Some((mut filter, bias)) = filter.zip(b.constant(weights.bias)) else {
+            return Ok(None);
+        };
         let (mut bias, input) = (bias.to_f32s(), in_floats(b, weights.input)?);
         let depth = filter.len() / bias.len();
         let dense = match *op {
-            Op::Conv(Conv { stride: [1, 1], .. }) => filter.shape()[3] == depth && b.type_of(input).channels().is(depth as i64),
+            Op::Conv(Conv { stride: [1, 1], .. }) => {
+                filter.shape()[3] == depth && b.type_of(input).channels().is(depth as i64)
+            }
             _ => matches!(op, Op::FullyConnected(_)),
         };
         let (format, mut op) = (format(choice, depth, dense), op.clone());
         if let (Op::Conv(Conv { activation, .. }), 4) = (&op, format.bits) {
             filter = filter.reshaped(&[bias.len(), depth]);
-            op = FullyConnected { input, filter: weights.filter, bias: weights.bias, activation: *activation }.into();
+            op = FullyConnected {
+                input,
+                filter: weights.filter,
+                bias: weights.bias,
+                activation: *activation,
+            }
+            .into();
         }
         let (stored, grid) = match self.shared.rounded.get(&(filter.clone(), choice)).cloned() {
             Some((stored, grid)) => {
                 // A tied table was rounded for its lookup, before this layer's input was known.
-                let moments = self.fitter.as_mut().map(|fitter| fitter.moments(node, b, input)).transpose()?.flatten();
+                let moments = self
+                    .fitter
+                    .as_mut()
+                    .map(|fitter| fitter.moments(node, b, input))
+                    .transpose()?
+                    .flatten();
                 if let Some(moments) = moments.filter(|_| filter.shape().len() == 2) {
-                    moments.correct_bias(&mut bias, filter.to_tensor().values(), stored.dequantized(&grid).to_tensor().values());
+                    moments.correct_bias(
+                        &mut bias,
+                        filter.to_tensor().values(),
+                        stored.dequantized(&grid).to_tensor().values(),
+                    );
                 }
                 (stored, grid)
             }
             None => {
                 let moments = self.moments(b, node, input)?;
-                let rounding = Rounding::new(filter.clone(), weights.output_axis, format, self.plan.settings.effort, moments);
+                let rounding = Rounding::new(
+                    filter.clone(),
+                    weights.output_axis,
+                    format,
+                    self.plan.settings.effort,
+                    moments,
+                );
                 let Some(rounding) = rounding else { return Ok(None) };
                 let rounded = rounding.finish(&mut bias, self.has_positive_input(node));
                 self.shared.rounded.insert((filter, choice), rounded.clone());
@@ -186,10 +311,14 @@ impl Rebuild<'_> {
         };
         let mut filter = b.quantized_literal(stored, Some(grid));
         // The other layers have no kernel that is quicker on integers.
-        if choice.mode == Quantize::WeightInt8 || !matches!(op, Op::Conv(_) | Op::FullyConnected(_)) {
+        if choice.mode == Quantize::WeightInt8 || !matches!(op, Op::Conv(_) | Op::FullyConnected(_))
+        {
             filter = in_floats(b, filter)?;
         }
         let bias = b.literal(Constant::new(&[bias.len()], &bias));
-        Ok(Some(b.op_as(op.with_leading_operands(&[input, filter, bias]), &self.declared(node, None))?[0]))
+        Ok(Some(
+            b.op_as(op.with_leading_operands(&[input, filter, bias]), &self.declared(node, None))?
+                [0],
+        ))
     }
 }

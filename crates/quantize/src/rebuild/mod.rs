@@ -12,7 +12,10 @@ use std::sync::Arc;
 pub(crate) use layers::trained_scales;
 use litesmith_ir::events::{Event, Listener};
 use litesmith_ir::ops::*;
-use litesmith_ir::{Builder, Constant, DType, Graph, Node, Op, Origin, Quantization, Result, SMALLEST_NARROW_WEIGHTS, Tensor, Type, Value, Values, ensure};
+use litesmith_ir::{
+    Builder, Constant, DType, Graph, Node, Op, Origin, Quantization, Result,
+    SMALLEST_NARROW_WEIGHTS, Tensor, Type, Value, Values, ensure,
+};
 use litesmith_target::Target as Device;
 pub(crate) use scales::Scales;
 
@@ -69,7 +72,13 @@ fn grid(dtype: DType, quantization: Quantization) -> Grid {
 /// What `new` was before it was turned into floats, if it was.
 fn undequantized(b: &Builder, new: Value) -> Value {
     match b.producer(new).map(|node| b.op_of(node)) {
-        Some(&Op::Dequantize(Dequantize { input })) if grid_of(b, input).is_some_and(|grid| grid.quantization.is_per_tensor() && grid.quantization.bits.is_none()) => input,
+        Some(&Op::Dequantize(Dequantize { input }))
+            if grid_of(b, input).is_some_and(|grid| {
+                grid.quantization.is_per_tensor() && grid.quantization.bits.is_none()
+            }) =>
+        {
+            input
+        }
         _ => new,
     }
 }
@@ -78,9 +87,15 @@ fn onto(b: &mut Builder, new: Value, to: Grid) -> Result<Value> {
     let input = undequantized(b, new);
     match b.weight(input) {
         _ if grid_of(b, input).as_ref() == Some(&to) => Ok(input),
-        Some(weight) => Ok(b.quantized_literal(weight.quantized(to.dtype, to.quantization.clone()), Some(to.quantization))),
+        Some(weight) => Ok(b.quantized_literal(
+            weight.quantized(to.dtype, to.quantization.clone()),
+            Some(to.quantization),
+        )),
         // No kernel goes straight between unsigned bytes and 16 bits.
-        None if b.dtype(input) != DType::F32 && [b.dtype(input), to.dtype].contains(&DType::U8) && b.dtype(input).width() != to.dtype.width() => {
+        None if b.dtype(input) != DType::F32
+            && [b.dtype(input), to.dtype].contains(&DType::U8)
+            && b.dtype(input).width() != to.dtype.width() =>
+        {
             let input = in_floats(b, input)?;
             b.op(Quantize { input, to })
         }
@@ -102,16 +117,29 @@ fn signed(edge: DType) -> DType {
 }
 
 impl<'a> Rebuild<'a> {
-    pub fn new(plan: &'a Plan, ranges: &Ranges, device: &'a Device, shared: &'a mut SharedWeights, listener: &'a Listener) -> Self {
+    pub fn new(
+        plan: &'a Plan,
+        ranges: &Ranges,
+        device: &'a Device,
+        shared: &'a mut SharedWeights,
+        listener: &'a Listener,
+    ) -> Self {
         Self { plan, device, shared, listener, targets: ranges.targets(plan), fitter: None }
     }
 
     /// Layers are fitted to the `samples`, if there are any.
-    pub fn run(mut self, [inputs, outputs]: [&[Edge]; 2], samples: Option<(Budget, Vec<Vec<Tensor>>)>) -> Result<Rebuilt> {
+    pub fn run(
+        mut self,
+        [inputs, outputs]: [&[Edge]; 2],
+        samples: Option<(Budget, Vec<Vec<Tensor>>)>,
+    ) -> Result<Rebuilt> {
         let (graph, mut b, mut products) = (self.plan.graph, Builder::default(), Vec::new());
-        let inputs = graph.inputs().iter().zip(inputs).map(|(&input, edge)| self.input(&mut b, input, edge));
+        let inputs =
+            graph.inputs().iter().zip(inputs).map(|(&input, edge)| self.input(&mut b, input, edge));
         let inputs = inputs.collect::<Result<Values>>()?;
-        self.fitter = samples.map(|(budget, samples)| Fitter::new(self.plan, budget, samples, &b, &inputs)).transpose()?;
+        self.fitter = samples
+            .map(|(budget, samples)| Fitter::new(self.plan, budget, samples, &b, &inputs))
+            .transpose()?;
         let news = b.inline_with(graph, &inputs, |b, node, op| {
             let news = self.node(b, node, op)?;
             if let Some(fitter) = &mut self.fitter {
@@ -123,7 +151,11 @@ impl<'a> Rebuild<'a> {
             (self.listener)(Event::Advanced { steps: 1 });
             Ok(news)
         })?;
-        let news = news.into_iter().zip(graph.outputs()).zip(outputs).map(|((new, &old), edge)| self.output(&mut b, old, new, edge));
+        let news = news
+            .into_iter()
+            .zip(graph.outputs())
+            .zip(outputs)
+            .map(|((new, &old), edge)| self.output(&mut b, old, new, edge));
         let news = news.collect::<Result<Values>>()?;
         Ok(Rebuilt { graph: b.finish(&news), products })
     }
@@ -132,8 +164,12 @@ impl<'a> Rebuild<'a> {
     fn wanted(&self, old: Value, dtype: DType) -> Grid {
         match &self.targets[old.index()] {
             Target::Trained(to) if to.dtype == dtype => to.clone(),
-            Target::Trained(to) => grid(dtype, grids::exactly(dtype, grids::reach(to.dtype, &to.quantization))),
-            Target::Range(range) if self.plan.graph.is_weight(old) => grid(dtype, grids::exactly(dtype, *range)),
+            Target::Trained(to) => {
+                grid(dtype, grids::exactly(dtype, grids::reach(to.dtype, &to.quantization)))
+            }
+            Target::Range(range) if self.plan.graph.is_weight(old) => {
+                grid(dtype, grids::exactly(dtype, *range))
+            }
             Target::Range(range) => grid(dtype, grids::activation(dtype, *range)),
         }
     }
@@ -157,7 +193,11 @@ impl<'a> Rebuild<'a> {
             &Edge::Integer(dtype) => edge_grid(self.wanted(old, signed(dtype)), dtype),
         };
         if !self.has_range(old) && self.plan.graph.use_count(old) > 0 {
-            return Err(litesmith_ir::error!("an input has no range, so it cannot be {}", to.dtype).help("pass `--input-range NAME=MIN,MAX` or `--calibration`"));
+            return Err(litesmith_ir::error!(
+                "an input has no range, so it cannot be {}",
+                to.dtype
+            )
+            .help("pass `--input-range NAME=MIN,MAX` or `--calibration`"));
         }
         let input = b.input(ty.quantized(to.dtype, to.quantization))?;
         onto(b, input, self.wanted(old, signed(to.dtype)))
@@ -170,7 +210,10 @@ impl<'a> Rebuild<'a> {
             Edge::Float => in_floats(b, new),
             Edge::On(to) => onto(b, new, to.clone()),
             &Edge::Integer(dtype) => {
-                ensure!(self.has_range(old) || b.type_of(new).is_quantized(), "an output has no finite range, so it cannot be {dtype}");
+                ensure!(
+                    self.has_range(old) || b.type_of(new).is_quantized(),
+                    "an output has no finite range, so it cannot be {dtype}"
+                );
                 let to = edge_grid(self.grid(b, old, new, signed(dtype)), dtype);
                 onto(b, new, to)
             }
@@ -181,10 +224,17 @@ impl<'a> Rebuild<'a> {
         let choice = self.plan.settings.recipe.choice(self.plan.graph, node);
         let made = match (&op, self.plan.precision(node)) {
             (Op::If(_) | Op::While(_), _) => return self.control(b, node, op),
-            (Op::Quantize(Quantize { input, to }), _) | (Op::FakeQuantize(FakeQuantize { input, to, .. }), Some(_)) => Some(onto(b, *input, to.clone())?),
-            (_, Some(dtype)) if op.weights().is_some() => Some(self.integer_layer(b, node, &op, dtype, choice)?),
-            (&Op::Unary(Unary { kind: UnaryKind::Silu, input }), Some(dtype)) => Some(self.silu(b, node, input, dtype)?),
-(_, Some(dtype)) => return self.integer_op(b, node, op, dtype),
+            (Op::Quantize(Quantize { input, to }), _)
+            | (Op::FakeQuantize(FakeQuantize { input, to, .. }), Some(_)) => {
+                Some(onto(b, *input, to.clone())?)
+            }
+            (_, Some(dtype)) if op.weights().is_some() => {
+                Some(self.integer_layer(b, node, &op, dtype, choice)?)
+            }
+            (&Op::Unary(Unary { kind: UnaryKind::Silu, input }), Some(dtype)) => {
+                Some(self.silu(b, node, input, dtype)?)
+            }
+            (_, Some(dtype)) => return self.integer_op(b, node, op, dtype),
             (Op::Gather(gather), None) => self.lookup(b, node, gather, choice)?,
             (_, None) => self.float_layer(b, node, &op, choice)?,
         };
@@ -203,31 +253,46 @@ impl<'a> Rebuild<'a> {
     }
 
     /// A float op's large constant, in the bits that the mode has for it.
-    fn stored_smaller(&self, b: &mut Builder, op: &Op, new: Value, choice: Choice) -> Result<Value> {
+    fn stored_smaller(
+        &self,
+        b: &mut Builder,
+        op: &Op,
+        new: Value,
+        choice: Choice,
+    ) -> Result<Value> {
         /// What half floats hold with all their digits, given that most values are below the largest.
         const HALF_MAGNITUDES: std::ops::RangeInclusive<f32> = 1e-4..=65504.0;
-        let is_large = |constant: &&Constant| constant.len() >= SMALLEST_NARROW_WEIGHTS && constant.shape().len() > 1;
+        let is_large = |constant: &&Constant| {
+            constant.len() >= SMALLEST_NARROW_WEIGHTS && constant.shape().len() > 1
+        };
         let Some(constant) = b.constant(new).filter(is_large).cloned() else { return Ok(new) };
         match choice.mode {
             crate::Quantize::None => Ok(new),
             crate::Quantize::Float16 => {
                 let magnitudes = scales::magnitudes(&constant, constant.len());
-                let fits = magnitudes.is_some_and(|all| all[0] == 0.0 || HALF_MAGNITUDES.contains(&all[0]));
+                let fits = magnitudes
+                    .is_some_and(|all| all[0] == 0.0 || HALF_MAGNITUDES.contains(&all[0]));
                 let halves = b.literal(constant.halved());
                 if fits { b.build(halves.cast(DType::F32)) } else { Ok(new) }
             }
-            _ if matches!(op, Op::MatMul(_)) && !self.plan.settings.only_trained => tables::whole(b, &constant).map_or(Ok(new), |stored| in_floats(b, stored)),
+            _ if matches!(op, Op::MatMul(_)) && !self.plan.settings.only_trained => {
+                tables::whole(b, &constant).map_or(Ok(new), |stored| in_floats(b, stored))
+            }
             _ => Ok(new),
         }
     }
 
     fn integer_op(&self, b: &mut Builder, node: Node, op: Op, dtype: DType) -> Result<Values> {
         let graph = self.plan.graph;
-        let (olds, mut news, result) = (graph.op_of(node).operands(), op.operands(), graph.results(node)[0]);
-        let reals: Vec<usize> = (0..olds.len()).filter(|&i| graph.dtype(olds[i]) == DType::F32).collect();
-        let mut given: Vec<Grid> = reals.iter().map(|&i| self.grid(b, olds[i], news[i], dtype)).collect();
+        let (olds, mut news, result) =
+            (graph.op_of(node).operands(), op.operands(), graph.results(node)[0]);
+        let reals: Vec<usize> =
+            (0..olds.len()).filter(|&i| graph.dtype(olds[i]) == DType::F32).collect();
+        let mut given: Vec<Grid> =
+            reals.iter().map(|&i| self.grid(b, olds[i], news[i], dtype)).collect();
         let wanted = self.wanted(result, dtype);
-        let after = |sum_scale| grid(dtype, grids::after((*wanted.quantization).clone(), sum_scale));
+        let after =
+            |sum_scale| grid(dtype, grids::after((*wanted.quantization).clone(), sum_scale));
         let scale = |grid: &Grid| grid.quantization.scale();
         let made = match role(&op, dtype) {
             Role::Weighted => unreachable!("layers are made apart"),
@@ -237,8 +302,16 @@ impl<'a> Rebuild<'a> {
             Role::Inherits => Some(given[0].clone()),
             Role::Rescales => Some(after(given.iter().map(scale).fold(0.0, f32::max))),
             Role::Multiplies => {
-                if let (Op::MatMul(_), Some(weight)) = (&op, b.weight(news[1]).filter(|_| given[1].quantization.zero_points != [0])) {
-                    given[1] = grid(dtype, Quantization::per_tensor(grids::weight_scale(weight.extremes(None)[0].magnitude(), 127.0), 0));
+                if let (Op::MatMul(_), Some(weight)) =
+                    (&op, b.weight(news[1]).filter(|_| given[1].quantization.zero_points != [0]))
+                {
+                    given[1] = grid(
+                        dtype,
+                        Quantization::per_tensor(
+                            grids::weight_scale(weight.extremes(None)[0].magnitude(), 127.0),
+                            0,
+                        ),
+                    );
                 }
                 Some(after(given.iter().map(scale).product()))
             }
@@ -253,8 +326,12 @@ impl<'a> Rebuild<'a> {
                     Target::Trained(_) => false,
                 };
                 let mut made = reals.iter().filter_map(|&i| grid_of(b, news[i]));
-                let first = made.next().filter(|first| first.dtype == dtype && made.all(|grid| grid == *first));
-                let shared = first.filter(|grid| reals.len() == 1 || holds(grid)).unwrap_or_else(|| wanted.clone());
+                let first = made
+                    .next()
+                    .filter(|first| first.dtype == dtype && made.all(|grid| grid == *first));
+                let shared = first
+                    .filter(|grid| reals.len() == 1 || holds(grid))
+                    .unwrap_or_else(|| wanted.clone());
                 given.fill(shared.clone());
                 Some(shared)
             }
@@ -271,18 +348,23 @@ impl<'a> Rebuild<'a> {
         let given = self.grid(b, graph.op_of(node).operands()[0], new, dtype);
         let input = onto(b, new, given.clone())?;
         let logistic = Unary { kind: UnaryKind::Logistic, input }.into();
-        let Role::Fixed(fixed) = role(&logistic, dtype) else { unreachable!("its kernel has one grid") };
+        let Role::Fixed(fixed) = role(&logistic, dtype) else {
+            unreachable!("its kernel has one grid")
+        };
         let wanted = self.wanted(graph.results(node)[0], dtype).quantization;
         let made = grids::after((*wanted).clone(), given.quantization.scale() * fixed.scale());
         let rhs = b.op_as(logistic, &self.declared(node, Some(grid(dtype, fixed))))?[0];
-        let product = Binary { kind: BinaryKind::Mul, lhs: input, rhs, activation: Activation::None };
+        let product =
+            Binary { kind: BinaryKind::Mul, lhs: input, rhs, activation: Activation::None };
         Ok(b.op_as(product.into(), &self.declared(node, Some(grid(dtype, made))))?[0])
     }
 
     /// A node's result types, with the real ones on `grid` if there is one.
     fn declared(&self, node: Node, grid: Option<Grid>) -> Vec<Type> {
         let declared = |&old: &Value| match (self.plan.graph.type_of(old), &grid) {
-            (ty, Some(grid)) if ty.dtype == DType::F32 => ty.quantized(grid.dtype, grid.quantization.clone()),
+            (ty, Some(grid)) if ty.dtype == DType::F32 => {
+                ty.quantized(grid.dtype, grid.quantization.clone())
+            }
             (ty, _) => ty.clone(),
         };
         self.plan.graph.results(node).iter().map(declared).collect()

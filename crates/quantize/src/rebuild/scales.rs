@@ -32,7 +32,11 @@ pub(crate) struct Scales {
 }
 
 /// Calls `each` for every `run` of weights, reading them tile by tile. None if it gives none.
-fn by_runs(matrix: &Constant, run: usize, each: impl Fn(usize, &[f32]) -> Option<f32> + Sync) -> Option<Vec<f32>> {
+fn by_runs(
+    matrix: &Constant,
+    run: usize,
+    each: impl Fn(usize, &[f32]) -> Option<f32> + Sync,
+) -> Option<Vec<f32>> {
     let mut tiles: Vec<Range<usize>> = Vec::new();
     for tile in matrix.tiles() {
         match tiles.last_mut().filter(|last| last.end % run != 0) {
@@ -42,11 +46,15 @@ fn by_runs(matrix: &Constant, run: usize, each: impl Fn(usize, &[f32]) -> Option
     }
     let of_tile = |pool: &mut Pool, tile: Range<usize>| {
         let values = matrix.evaluate(tile.clone(), pool);
-        let found: Option<Vec<f32>> = (tile.start / run..).zip(values.values().chunks(run)).map(|(index, run)| each(index, run)).collect();
+        let found: Option<Vec<f32>> = (tile.start / run..)
+            .zip(values.values().chunks(run))
+            .map(|(index, run)| each(index, run))
+            .collect();
         values.recycle(pool);
         found
     };
-    let found: Option<Vec<Vec<f32>>> = tiles.into_par_iter().map_init(Pool::default, of_tile).collect();
+    let found: Option<Vec<Vec<f32>>> =
+        tiles.into_par_iter().map_init(Pool::default, of_tile).collect();
     matrix.release(0..matrix.len());
     Some(found?.concat())
 }
@@ -73,7 +81,12 @@ impl Scales {
     }
 
     /// None if a weight is not finite, or too large for the format.
-    pub(super) fn new(matrix: &Constant, format: Format, searches: bool, moments: Option<&Moments>) -> Option<Self> {
+    pub(super) fn new(
+        matrix: &Constant,
+        format: Format,
+        searches: bool,
+        moments: Option<&Moments>,
+    ) -> Option<Self> {
         let (rows, depth) = (matrix.shape()[0], matrix.len() / matrix.shape()[0]);
         let run = match format.granularity {
             Granularity::Tensor => matrix.len(),
@@ -82,19 +95,30 @@ impl Scales {
         };
         let mut scales = Self { steps: Vec::new(), run, format };
         let (levels, cpu) = (scales.levels(), Cpu::serial());
-        let settle = |step: f32| if format.granularity == Granularity::Block { storable(step) } else { step };
-        scales.steps = if searches && run <= depth && (format.bits < 8 || run <= LONGEST_SEARCHED_ROW) {
-            // Where the largest weight lands. With 4 bits, clipping it may well pay.
-            let (first, stride) = if format.bits < 8 { (levels[1] - 0.5, 0.2) } else { (levels[1], -1.3) };
-            by_runs(matrix, run, |index, values| {
-                let (largest, (row, column)) = (magnitude(values)?, (index * run / depth, index * run % depth));
-                let steps = std::array::from_fn(|place| settle(weight_scale(largest, first + stride * place as f32)));
-                let importance = moments.map(|moments| &moments.importance(row, rows)[column..]);
-                Some(best_step(cpu, values, importance, levels, &steps))
-            })?
-        } else {
-            magnitudes(matrix, run)?.into_iter().map(|largest| settle(weight_scale(largest, levels[1]))).collect()
+        let settle = |step: f32| {
+            if format.granularity == Granularity::Block { storable(step) } else { step }
         };
+        scales.steps =
+            if searches && run <= depth && (format.bits < 8 || run <= LONGEST_SEARCHED_ROW) {
+                // Where the largest weight lands. With 4 bits, clipping it may well pay.
+                let (first, stride) =
+                    if format.bits < 8 { (levels[1] - 0.5, 0.2) } else { (levels[1], -1.3) };
+                by_runs(matrix, run, |index, values| {
+                    let (largest, (row, column)) =
+                        (magnitude(values)?, (index * run / depth, index * run % depth));
+                    let steps = std::array::from_fn(|place| {
+                        settle(weight_scale(largest, first + stride * place as f32))
+                    });
+                    let importance =
+                        moments.map(|moments| &moments.importance(row, rows)[column..]);
+                    Some(best_step(cpu, values, importance, levels, &steps))
+                })?
+            } else {
+                magnitudes(matrix, run)?
+                    .into_iter()
+                    .map(|largest| settle(weight_scale(largest, levels[1])))
+                    .collect()
+            };
         scales.steps.iter().all(|step| step.is_finite()).then_some(scales)
     }
 
@@ -108,7 +132,9 @@ impl Scales {
         let from = self.steps[(first * depth + column) / self.run..].iter();
         match depth / self.run {
             0 => steps.fill(self.steps[0]),
-            per_row => steps.iter_mut().zip(from.step_by(per_row)).for_each(|(slot, step)| *slot = *step),
+            per_row => {
+                steps.iter_mut().zip(from.step_by(per_row)).for_each(|(slot, step)| *slot = *step)
+            }
         }
     }
 
@@ -118,7 +144,10 @@ impl Scales {
 
     /// For a filter whose outputs lie along `axis`.
     pub(super) fn into_grid(self, axis: usize) -> Quantization {
-        let grid = Quantization { bits: Some(self.format.bits).filter(|&bits| bits < 8), ..Quantization::symmetric(self.steps, axis) };
+        let grid = Quantization {
+            bits: Some(self.format.bits).filter(|&bits| bits < 8),
+            ..Quantization::symmetric(self.steps, axis)
+        };
         match self.format.granularity {
             Granularity::Block => Quantization { axis: None, block: Some(BLOCK), ..grid },
             _ => grid,
