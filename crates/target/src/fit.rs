@@ -1,5 +1,7 @@
 //! Rewrites the ops that a target refuses into ones that it takes.
 
+mod longs;
+
 use litesmith_ir::ops::Op;
 use litesmith_ir::rewrite::{Match, Miss, Rewrite, Rewriter, Rule, pattern};
 use litesmith_ir::{DType, Value, Values};
@@ -10,6 +12,7 @@ impl Target {
     /// The rules that fit a graph to this target. [`Target::check`] tells what they could not.
     pub fn fitting(&self) -> Vec<Rule<'_>> {
         let mut rules = litesmith_optimize::reshapes();
+        rules.push(Rule::new("narrow_long_integers", |r, op| self.narrow_long_integers(r, op)));
         rules.push(Rule::new("decompose", |r, op| self.decompose(r, op)));
         rules.push(Rule::new("widen_elements", |r, op| self.widen_elements(r, op)));
         rules.push(Rule::new("move_strings_by_index", |r, op| self.move_strings_by_index(r, op)));
@@ -22,6 +25,12 @@ impl Target {
     fn decompose(&self, r: &mut Rewriter, op: &Op) -> Match<Values> {
         self.obstacle(r, r.root()).ok_or(Miss::Absent)?;
         op.decompose(r)?.ok_or(Miss::Absent)
+    }
+
+    /// An op that has no kernel for `i64` is computed exactly from ops that have one.
+    fn narrow_long_integers(&self, r: &mut Rewriter, op: &Op) -> Rewrite {
+        pattern(self.obstacle(r, r.root()) == Some(Obstacle::Type(DType::I64)))?;
+        longs::lower(r, op)?.ok_or(Miss::Absent)
     }
 
     /// Strings have few kernels, so an op that only moves them moves their indices.

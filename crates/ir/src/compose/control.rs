@@ -3,8 +3,8 @@
 //! The closures get a context: a [`Builder`], or a reader that owns one. While they run, that
 //! builder is the region's, so they may use only the values that they are handed.
 
-use crate::ops::{If, Known, Region, While};
-use crate::{Builder, Dims, Result, Type, Value, Values};
+use crate::ops::{BroadcastTo, If, Known, Overwrite, Region, While};
+use crate::{Builder, DType, Dims, Result, Type, Value, Values};
 
 /// Builds a region whose inputs have the `changing` types, then those of the `steady` values.
 /// `build` gets the inputs, and the same with all that is known of the steady ones filled in.
@@ -69,6 +69,53 @@ pub fn while_loop<C: AsMut<Builder>>(
         body,
     })?;
     Ok(results[..count].into())
+}
+
+/// What one iteration of a [`counted_loop`] gives.
+pub struct Step {
+    pub carried: Vec<Value>,
+    /// A row for each stack, and the `i32` scalar that says where they go.
+    pub rows: Vec<Value>,
+    pub place: Value,
+}
+
+/// Runs `body` on a counter up to `count`, the carried values and the `steady` ones. Gives the last
+/// carried values, and a stack of `count` rows for each of `blanks`, whose shape the rows have.
+pub fn counted_loop<C: AsMut<Builder>>(
+    context: &mut C,
+    count: Value,
+    initial: &[Value],
+    steady: &[Value],
+    blanks: &[Value],
+    mut body: impl FnMut(&mut C, Value, &[Value], &[Value]) -> Result<Step>,
+) -> Result<(Values, Values)> {
+    let b = context.as_mut();
+    let mut all = [&[b.scalar(DType::I32, 0.0)], initial].concat();
+    for &blank in blanks {
+        let (input, sizes) = (b.zeros(b.dtype(blank), &[]), [vec![count], b.sizes_of(blank)?]);
+        let shape = b.join_sizes(&sizes.concat())?;
+        all.push(b.op(BroadcastTo { input, shape })?);
+    }
+    let unfinished = |context: &mut C, all: &[Value], steady: &[Value]| {
+        context.as_mut().build(all[0].below(steady[0]))
+    };
+    let iteration = |context: &mut C, all: &[Value], steady: &[Value]| {
+        let (carried, stacks) = all[1..].split_at(initial.len());
+        let Step { carried, rows, place } = body(context, all[0], carried, &steady[1..])?;
+        let b = context.as_mut();
+        let mut next = [vec![b.build(all[0] + 1.0)?], carried].concat();
+        for (&input, row) in stacks.iter().zip(rows) {
+            let corner = [place, b.vector(&vec![0; b.rank(row)])];
+            let (update, begin) = (b.expand_dims(row, 0)?, b.join_sizes(&corner)?);
+            next.push(b.op(Overwrite { input, update, begin })?);
+        }
+        Ok(next.into())
+    };
+    if b.splat(count) != Some(0.0) {
+        all = while_loop(context, &all, &[&[count], steady].concat(), unfinished, iteration)?.to_vec();
+    }
+    let (carried, stacks) = all[1..].split_at(initial.len());
+    Ok((carried.into(), stacks.into()))
 }
 
 /// `build` makes the branch for each outcome from the `arguments`; only one if `condition` is known.

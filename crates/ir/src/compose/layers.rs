@@ -22,6 +22,12 @@ impl Builder {
         Ok([mean, self.reduce(ReduceKind::Mean, squares, axes, true)?])
     }
 
+    /// Combines one or more values, from the left.
+    pub fn combine_all(&mut self, kind: BinaryKind, values: &[Value]) -> Result<Value> {
+        let (&first, rest) = values.split_first().ok_or_else(|| error!("there is nothing to combine"))?;
+        rest.iter().try_fold(first, |all, &next| self.build(all.binary(kind, next)))
+    }
+
     pub fn selu(&mut self, x: Value) -> Result<Value> {
         const SCALE: f64 = 1.050_700_987_355_480_5;
         const ALPHA: f64 = 1.673_263_242_354_377_2;
@@ -37,16 +43,16 @@ impl Builder {
     }
 
     /// Local response normalisation: `x / (bias + alpha * energy) ^ beta`, where the energy is that
-    /// of the channels within `radius`.
+    /// of the channel itself, and of as many before and after it as `reach` says.
     pub fn normalize_locally(
         &mut self,
         x: Value,
-        radius: usize,
+        reach: [usize; 2],
         [bias, alpha, beta]: [f32; 3],
     ) -> Result<Value> {
         let channels = self.fixed_size(x, self.type_of(x).axis(-1)?)?;
-        let band = self.table([channels, channels], |a, b| {
-            if a.abs_diff(b) <= radius { alpha.into() } else { 0.0 }
+        let band = self.table([channels, channels], |other, own| {
+            if other.abs_diff(own) <= reach[usize::from(other > own)] { alpha.into() } else { 0.0 }
         })?;
         let squares = self.build(x.square())?;
         let energy = self.matmul(squares, band)?;

@@ -1,5 +1,6 @@
 //! Computations that are no op of their own, built from ops once for every reader and rule.
 
+mod boxes;
 mod control;
 mod einsum;
 mod fourier;
@@ -12,7 +13,8 @@ mod shapes;
 mod subscripts;
 mod windows;
 
-pub use control::{branch, while_loop};
+pub use boxes::{Tap, just_above};
+pub use control::{Step, branch, counted_loop, while_loop};
 pub use fourier::Complex;
 pub use resampling::{Filter, Resampling};
 pub use shapes::inverse;

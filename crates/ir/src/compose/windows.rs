@@ -296,8 +296,9 @@ impl Builder {
         }
     }
 
-    /// The gradient of `convolve_depthwise` for an input of `shape`, with that one's filter.
-    pub fn convolve_depthwise_transposed(
+    /// The gradient of a convolution in groups for an input of `shape`: `filter` ends in
+    /// `[outputs, inputs per group]`, as that of `convolve_depthwise` does.
+    pub fn convolve_grouped_transposed(
         &mut self,
         input: Value,
         filter: Value,

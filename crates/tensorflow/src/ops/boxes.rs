@@ -1,5 +1,7 @@
 //! Non-maximum suppression, and crops of boxes.
 
+use litesmith_ir::compose::just_above;
+
 use super::prelude::*;
 
 pub const OPS: Table = &[
@@ -7,11 +9,6 @@ pub const OPS: Table = &[
     ("CombinedNonMaxSuppression", suppress_each_class),
     ("CropAndResize", crop_and_resize),
 ];
-
-/// TensorFlow drops a box only above its threshold, and we do at ours.
-fn just_above(threshold: Value) -> Formula {
-    threshold * f64::from(1.0 + f32::EPSILON) + f64::from(f32::MIN_POSITIVE)
-}
 
 /// Suppresses each image's classes apart, then keeps the best of all: boxes, scores, classes, count.
 fn suppress_each_class(n: &mut Node) -> Result<Items> {
@@ -92,10 +89,8 @@ fn crop_and_resize(n: &mut Node) -> Result<Items> {
     let ([images, boxes, owners], sizes) = (n.operands()?, n.numbers_at(3, "the crop size")?);
     ensure!(n.rank(images) == 4 && sizes.len() == 2, "it needs images and two sizes");
     let (images, nearest) = (n.build(images.cast(DType::F32))?, n.text("method")? == "nearest");
-    let (pixels, owners) = (n.merge_axes(images, &[3, 1])?, n.reshape(owners, &[-1, 1, 1])?);
-    // Each tap is the index of a pixel and its weight, for every box, row and column.
-    let (mut taps, mut inside) =
-        (vec![(owners, n.scalar(DType::F32, 1.0))], n.scalar(DType::Bool, 1.0));
+    let owners = n.reshape(owners, &[-1, 1, 1])?;
+    let (mut taps, mut inside) = (Vec::new(), n.scalar(DType::Bool, 1.0));
     for (axis, &count) in sizes.iter().enumerate() {
         let side = n.size_of(images, axis + 1)?;
         let last = n.build((side - 1.0).cast(DType::F32))?;
@@ -119,19 +114,10 @@ fn crop_and_resize(n: &mut Node) -> Result<Items> {
             true => vec![(low.into(), Formula::from(1.0))],
             false => vec![(low.into(), 1.0 - (at - low)), ((low + 1.0).at_most(last), at - low)],
         };
-        let pairs = taps
-            .iter()
-            .flat_map(|tap| neighbours.iter().map(move |neighbour| (*tap, neighbour.clone())));
-        let extend = |((index, weight), (place, share)): ((Value, Value), (Formula, Formula))| {
-            Ok((n.build(index * side + place.cast(DType::I32))?, n.build(weight * share)?))
-        };
-        taps = pairs.map(extend).collect::<Result<_>>()?;
+        taps.push(neighbours);
     }
-    let mut sum = n.scalar(DType::F32, 0.0);
-    for (index, weight) in taps {
-        let (found, weight) = (n.gather(pixels, index, 0)?, n.append_axes(weight, 1)?);
-        sum = n.build(sum + found * weight)?;
-    }
+    let terms = n.weighted_pixels(images, owners, &taps)?;
+    let sum = n.combine_all(BinaryKind::Add, &terms)?;
     let (inside, outside) = (n.append_axes(inside, 1)?, n.float_or("extrapolation_value", 0.0)?);
     n.give_formula(inside.select(sum, f64::from(outside)))
 }

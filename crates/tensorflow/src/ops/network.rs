@@ -116,7 +116,7 @@ fn convolve_transposed(n: &mut Node, depthwise: bool) -> Result<Items> {
         n.op(Gather { input: shape, indices, axis: 0, batch_axes: 0 })?
     };
     let transposed = if depthwise {
-        Builder::convolve_depthwise_transposed
+        Builder::convolve_grouped_transposed
     } else {
         Builder::convolve_transposed
     };
@@ -192,7 +192,7 @@ fn normalize(n: &mut Node, kind: NormalizeKind) -> Result<Items> {
 fn normalize_locally(n: &mut Node) -> Result<Items> {
     let (x, radius) = (n.operand(0)?, n.int_or("depth_radius", 5)? as usize);
     let constants = [n.float_or("bias", 1.0)?, n.float_or("alpha", 1.0)?, n.float_or("beta", 0.5)?];
-    one(n.normalize_locally(x, radius, constants)?)
+    one(n.normalize_locally(x, [radius; 2], constants)?)
 }
 
 fn bias_gradient(n: &mut Node) -> Result<Items> {
