@@ -167,6 +167,7 @@ fn bitcast(n: &mut Node) -> Result<Items> {
     let narrows = from == DType::F32 && dtype.width() == 2 && !is_bfloat;
     let input = n.build(input.cast(if narrows { DType::F16 } else { from }))?;
     ensure!(n.dtype(input).width() == dtype.width(), "{from} and {dtype} differ in width");
-    let bits = n.op(Bitcast { input, to: dtype })?;
+    let has_bool = from == DType::Bool || dtype == DType::Bool;
+    let bits = if has_bool { input } else { n.op(Bitcast { input, to: dtype })? };
     n.give_formula(bits.cast(to.computed()?))
 }

@@ -45,7 +45,7 @@ type Table = &'static [(&'static str, Translation)];
 const DOMAINS: &[(&str, RangeInclusive<i64>, &[Table])] = &[
     (
         "",
-        7..=29,
+        1..=29,
         &[
             arithmetic::OPS,
             attention::OPS,
@@ -77,6 +77,10 @@ const DOMAINS: &[(&str, RangeInclusive<i64>, &[Table])] = &[
     ("com.microsoft", 1..=1, &[microsoft::OPS]),
 ];
 
+/// These meant something else in earlier sets, and those meanings are not read.
+const CHANGED_BY_7: &str = "Add Sub Mul Div Pow And Or Xor Equal Greater Less PRelu Selu Gemm Cast \
+    Dropout BatchNormalization Upsample GRU LSTM RNN Tile Reshape Concat Pad Split LpPool GlobalLpPool";
+
 /// By domain and name.
 static TRANSLATIONS: LazyLock<FxHashMap<[&str; 2], Translation>> = LazyLock::new(|| {
     let mut translations = FxHashMap::default();
@@ -106,8 +110,9 @@ pub fn convert(n: &mut Node) -> Result<Items> {
     }
     let Some(&translation) = TRANSLATIONS.get(&[domain, op]) else { return calls::custom(n) };
     let (_, versions, _) = DOMAINS.iter().find(|row| row.0 == domain).expect("it has operators");
-    if !versions.contains(&n.version) {
-        let (first, last) = (versions.start(), versions.end());
+    let has_changed = domain.is_empty() && n.version < 7 && CHANGED_BY_7.split(' ').any(|name| name == op);
+    if has_changed || !versions.contains(&n.version) {
+        let (first, last) = (if domain.is_empty() { 7 } else { *versions.start() }, versions.end());
         let set = format!("{domain} operator set {}", n.version);
         return Err(error!("{} is not among {first} to {last}", set.trim_start())
             .help("export for another set, or use `onnx.version_converter`"));

@@ -4,21 +4,22 @@ use super::prelude::*;
 
 pub const OPS: Table = &[("Pad", pad), ("CenterCropPad", centre)];
 
-/// Cuts off what negative amounts say, and returns the amounts that are left to add. They are
-/// `i32` scalars, before and after each axis.
-fn crop(n: &mut Node, mut x: Value, amounts: &[[Value; 2]]) -> Result<(Value, Vec<[Value; 2]>)> {
-    let mut left = amounts.to_vec();
-    for (axis, pair) in left.iter_mut().enumerate() {
-        let [before, after] = *pair;
+/// Cuts off what the negative amounts say. Amounts are `i32` scalars, before and after each axis.
+fn crop(n: &mut Node, mut x: Value, amounts: &[[Value; 2]]) -> Result<Value> {
+    for (axis, &[before, after]) in amounts.iter().enumerate() {
         if !n.dim(before).at_least(0) || !n.dim(after).at_least(0) {
             let (start, size) = (n.build((-before).at_least(0.0))?, n.size_of(x, axis)?);
             let size = n.build(size - start + after.at_most(0.0))?;
             ensure!(!(-n.dim(size)).at_least(1), "it cuts off more than axis {axis} has");
             x = n.extract_axis(x, axis, start, size)?;
-            *pair = [n.build(before.at_least(0.0))?, n.build(after.at_least(0.0))?];
         }
     }
-    Ok((x, left))
+    Ok(x)
+}
+
+fn additions(b: &mut Builder, amounts: &[[Value; 2]]) -> Result<Vec<[Value; 2]>> {
+    let added = |&[before, after]: &[Value; 2]| Ok([b.build(before.at_least(0.0))?, b.build(after.at_least(0.0))?]);
+    amounts.iter().map(added).collect()
 }
 
 fn rows(n: &mut Node, amounts: &[[Value; 2]]) -> Result<Value> {
@@ -26,13 +27,14 @@ fn rows(n: &mut Node, amounts: &[[Value; 2]]) -> Result<Value> {
     n.reshape(flat, &[amounts.len() as i64, 2])
 }
 
-pub fn pad_or_crop(n: &mut Node, x: Value, amounts: &[[Value; 2]], fill: Value) -> Result<Value> {
-    let (input, amounts) = crop(n, x, amounts)?;
-    if amounts.as_flattened().iter().all(|&amount| n.dim(amount).is(0)) {
-        return Ok(input);
+pub fn pad_or_crop(n: &mut Node, mut x: Value, amounts: &[[Value; 2]], fill: Value) -> Result<Value> {
+    // What one end adds, the other may cut off.
+    let added = additions(n, amounts)?;
+    if added.as_flattened().iter().any(|&amount| !n.dim(amount).is(0)) {
+        let amounts = rows(n, &added)?;
+        x = n.op(Pad { input: x, amounts, fill })?;
     }
-    let amounts = rows(n, &amounts)?;
-    n.op(Pad { input, amounts, fill })
+    crop(n, x, amounts)
 }
 
 fn pad(n: &mut Node) -> Result<Items> {
@@ -49,7 +51,7 @@ fn pad(n: &mut Node) -> Result<Items> {
         let fill = n.scalar_or(2, dtype, n.float_or("value", 0.0))?;
         return one(pad_or_crop(n, x, &amounts, fill)?);
     }
-    let (mut x, amounts) = crop(n, x, &amounts)?;
+    let (mut x, amounts) = (crop(n, x, &amounts)?, additions(n, &amounts)?);
     // A mirror shows the input once, and one that stands beside the edge repeats it once.
     let fits = |(pair, size): (&[Value; 2], &Dim)| {
         pair.iter().map(|&amount| n.dim(amount)).all(|amount| match mode {
