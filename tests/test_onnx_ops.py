@@ -43,7 +43,7 @@ ARITHMETIC = [
     case("Div", Fed(integers(-99, 99, 12, dtype=np.int8)), Fed(np.int8(-7))),
     case("Mod", Fed(LARGE[:-1]), Fed([3, -5, 2**31 + 1])),
     latest("Mod", Fed(LARGE), Fed([3, -5, 2**31 + 1]), fmod=1),
-    latest("Mod", Fed(np.int32([[-(2**31)], [9], [-9]])), Fed(np.int32([7, -7])), fmod=1),
+    latest("Mod", Fed(np.int32([[-(2**31)], [9], [-9]])), Fed(np.int32([7, -7, -1])), fmod=1),
     *[latest("Mod", Fed(SPECIAL[:, None]), Fed(SPECIAL), fmod=fmod) for fmod in (0, 1)],
     case("Pow", Fed([3, -3, 7, -1]), Fed([33, 5, 0, 1001]), reference=True),
     case("Pow", Fed(np.int32([4, 9, 3])), Fed([0.5, -1.0, 19.0])),
@@ -89,7 +89,7 @@ LAYOUT = [
         latest("Pad", x(3, 4, open_axes=[0]), [7, 2], None, [0], mode=mode)
         for mode in ("edge", "wrap")
     ],
-    latest("Pad", x(3, 4), [7, 0, 2, 9], mode="reflect"),
+    case("Pad", x(3, 4), [-4, 0, 3, 0], 2.0, reference=True),
     case("CenterCropPad", x(6, 3), [3, 8]),
     case("ConstantOfShape", Fed([2, 3]), value=numpy_helper.from_array(np.int32([7]))),
     case("EyeLike", x(3, 4), k=-1, dtype=TensorProto.INT64),
@@ -105,7 +105,7 @@ INDEXING = [
         for how in ("add", "mul", "max", "min", "mean")
     ],
     *[
-        latest("ScatterND", Fed(longs(-9, 9, 4, 2)), Fed([[1], [-3], [0]]), longs(-9, 9, 3, 2), reduction=how)
+        latest("ScatterND", Fed(integers(-9, 9, 4, 2)), Fed([[1], [-3], [0]]), integers(-9, 9, 3, 2), reduction=how)
         for how in ("mul", "max", "mean")
     ],
     latest("ScatterND", Fed([1.0, -INF, 2.0]), Fed([[0]]), [-INF]),
@@ -149,13 +149,14 @@ REDUCTIONS = [
     case("InstanceNormalization", x(2, 3, 4, 5), normal(3), normal(3, seed=1)),
     case("GroupNormalization", x(2, 6, 4, 5, open_axes=[2]), normal(6), normal(6, seed=1), num_groups=2),
     case("MeanVarianceNormalization", x(2, 3, 4, 5)),
-    case("LpNormalization", Fed([[0.0, 0.0], [3e-8, 4e-8], [1.0, -2.0]])),
+    case("LpNormalization", Fed([[0.0, 0.0], [3e-30, 4e-30], [1e30, -2e30]]), reference=True),
+    case("GlobalLpPool", x(2, 3, 4, 5), p=3, reference=True),
     case("LRN", x(6, 6, 2, 2), size=4, alpha=0.5, reference=True),
     case("MatMul", x(4), x(2, 4, 3)),
     case("MatMul", Fed(longs(-9, 9, 3, 4)), Fed(longs(-9, 9, 4))),
     case("Gemm", x(4, 3), weights(4, 5), normal(3, 1), transA=1, alpha=0.5, beta=2.0),
     case("Gemm", x(3, 4), x(5, 4), x(5), transB=1),
-    case("Einsum", x(2, 3, 4), x(5, 4), equation="...kj,Aj"),
+    case("Einsum", x(2, 3, 4), x(5, 4), equation="...kj,aj"),
     case("Det", x(2, 5, 5)),
     case("Det", Fed([[0.0, 1.0, 2.0], [0.0, 3.0, 4.0], [0.0, 5.0, 7.0]])),
 ]
@@ -248,7 +249,8 @@ def recurrent(op, gates, directions, *rest, steps=5, open_axes=(), **attributes)
 
 def attention(*rest, open_axes=(), **attributes):
     shapes = (2, 4, 3, 6), (2, 2, 5, 6), (2, 2, 5, 4)
-    return latest("Attention", *[x(*shape, open_axes=open_axes) for shape in shapes], *rest, **attributes)
+    operands = [x(*shape, open_axes=open_axes) for shape in shapes]
+    return case("Attention", *operands, *rest, opset=25, **attributes)
 
 
 LENGTHS = Fed(np.int32([5, 2]))
@@ -260,8 +262,8 @@ SEQUENCES = [
     recurrent("GRU", 3, 1, open_axes=[0], direction="reverse", activations=["HardSigmoid", "LeakyRelu"], activation_alpha=[0.3, 0.1], activation_beta=[0.4]),
     recurrent("RNN", 1, 1, LENGTHS, direction="reverse", activations=["Relu"]),
     attention(is_causal=1, softcap=2.0),
-    attention(Fed(normal(3, 4) > 1), open_axes=[0, 2]),
-    attention(None, None, None, Fed([2, 5]), is_causal=1, left_window_size=1),
+    attention(Fed(normal(3, 4) > 1), open_axes=[0, 2], reference=True),
+    attention(None, None, None, Fed([2, 5]), is_causal=1, left_window_size=1, reference=True),
     *[attention(x(3, 7), x(2, 2, 2, 6), x(2, 2, 2, 4), outputs=4, is_causal=1, softcap=1.5, qk_matmul_output_mode=mode) for mode in range(4)],
     latest("Attention", x(2, 3, 8), x(2, 5, 4), x(2, 5, 6), q_num_heads=4, kv_num_heads=2, right_window_size=1),
     latest("RotaryEmbedding", x(2, 3, 12), normal(9, 2), normal(9, 2, seed=1), Fed(longs(0, 8, 2, 3)), num_heads=2, rotary_embedding_dim=4, interleaved=1),

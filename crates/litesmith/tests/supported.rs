@@ -32,7 +32,11 @@ fn the_page_lists_what_the_code_supports() {
         section("Keras layers", &litesmith_keras::supported_layers()),
         section("Functions between Keras layers", &litesmith_keras::supported_functions()),
     ];
-    let page = format!("{INTRODUCTION}{}", sections.concat());
+    let onnx = litesmith_onnx::supported_ops().into_iter().map(|(domain, names)| match domain {
+        "" => section("ONNX operators", &names),
+        _ => section(&format!("ONNX operators of `{domain}`"), &names),
+    });
+    let page = format!("{INTRODUCTION}{}{}", sections.concat(), onnx.collect::<String>());
     if std::env::var_os("UPDATE_EXPECT").is_some() {
         std::fs::write(PAGE, &page).unwrap();
     }

@@ -2,9 +2,9 @@
 
 mod longs;
 
-use litesmith_ir::ops::Op;
+use litesmith_ir::ops::{Dequantize, Op};
 use litesmith_ir::rewrite::{Match, Miss, Rewrite, Rewriter, Rule, pattern};
-use litesmith_ir::{DType, Value, Values};
+use litesmith_ir::{DType, Quantization, Value, Values};
 
 use crate::{Obstacle, Target, data_operands, fusion, ranks};
 
@@ -17,6 +17,7 @@ impl Target {
         rules.push(Rule::new("widen_elements", |r, op| self.widen_elements(r, op)));
         rules.push(Rule::new("move_strings_by_index", |r, op| self.move_strings_by_index(r, op)));
         rules.push(Rule::new("reshape_to_fit", |r, op| self.reshape_to_fit(r, op)));
+        rules.push(Rule::new("blocks_to_rows", |r, op| self.blocks_to_rows(r, op)).also_quantized());
         rules.extend(fusion::rules());
         rules
     }
@@ -31,6 +32,18 @@ impl Target {
     fn narrow_long_integers(&self, r: &mut Rewriter, op: &Op) -> Rewrite {
         pattern(self.obstacle(r, r.root()) == Some(Obstacle::Type(DType::I64)))?;
         longs::lower(r, op)?.ok_or(Miss::Absent)
+    }
+
+    /// Weights that no layer takes with their blocks are dequantized with each block as a channel.
+    fn blocks_to_rows(&self, r: &mut Rewriter, op: &Dequantize) -> Rewrite {
+        let grid = r.type_of(op.input).quantization.as_deref().ok_or(Miss::Absent)?;
+        let (block, weights) = grid.block.zip(r.constant(op.input)).ok_or(Miss::Absent)?;
+        self.obstacle(r, r.root()).ok_or(Miss::Absent)?;
+        let rows = weights.reshaped(&[weights.len() / block, block]);
+        let grid = Quantization { axis: Some(0), block: None, ..grid.clone() };
+        let input = r.quantized_literal(rows, Some(grid.into()));
+        let reals = r.op(Dequantize { input })?;
+        Ok(r.reshape_like(reals, op.input)?)
     }
 
     /// Strings have few kernels, so an op that only moves them moves their indices.

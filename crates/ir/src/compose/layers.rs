@@ -43,8 +43,13 @@ impl Builder {
     }
 
     /// Local response normalisation: `x / (bias + alpha * energy) ^ beta`, where the energy is that
-    /// of the channel itself, and of as many before and after it as `reach` says.
-    pub fn normalize_locally(
+    /// of the channels within `radius`.
+    pub fn normalize_locally(&mut self, x: Value, radius: usize, constants: [f32; 3]) -> Result<Value> {
+        self.normalize_within(x, [radius; 2], constants)
+    }
+
+    /// [`Builder::normalize_locally`] with one reach before each channel, and another after it.
+    pub fn normalize_within(
         &mut self,
         x: Value,
         reach: [usize; 2],

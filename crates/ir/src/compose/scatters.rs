@@ -45,7 +45,14 @@ impl Builder {
                 let own = self.count_up_to(count)?;
                 let (input, ids) =
                     (self.concat(vec![rows, updates], 0)?, self.concat(vec![own, ids], 0)?);
-                self.op(Segment { kind: reduction, input, ids, count })?
+                let combined = self.op(Segment { kind: reduction, input, ids, count })?;
+                if self.dtype(rows) == DType::F32 && reduction != SegmentKind::Product {
+                    // Kernels start from the furthest finite number, which hides an infinite row.
+                    let start = if reduction == SegmentKind::Max { f32::MIN } else { f32::MAX };
+                    self.build(combined.equals(f64::from(start)).select(rows, combined))?
+                } else {
+                    combined
+                }
             }
             None => {
                 // Each row takes the last update that names it, or else stays.

@@ -60,7 +60,13 @@ fn shift(n: &mut Node) -> Result<Items> {
 }
 
 fn modulo(n: &mut Node) -> Result<Items> {
-    combine(n, if n.flag("fmod") { BinaryKind::Remainder } else { BinaryKind::FloorMod })
+    let ([x, y], truncates) = (n.inputs()?, n.flag("fmod"));
+    if n.dtype(x).is_float() {
+        return combine(n, if truncates { BinaryKind::Remainder } else { BinaryKind::FloorMod });
+    }
+    // Processors trap on the least integer over -1, and 1 leaves the same remainder.
+    let y = n.build(y.cast(DType::I64).equals(-1.0).select(1.0, y))?;
+    n.give_formula(if truncates { x - x / y * y } else { x.floor_mod(y) })
 }
 
 /// The exponent may have another type than the base, and the result has the base's.

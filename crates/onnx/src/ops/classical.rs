@@ -101,12 +101,19 @@ fn count_grams(n: &mut Node) -> Result<Items> {
         }
     }
     let width = count("the output's size", places.iter().max().map_or(0, |last| last.saturating_add(1)))?;
-    let (counts, ids, width) = (n.concat(counts, 1)?, n.vector(&ids), n.index(width as i64));
+    let (counts, ids, count) = (n.concat(counts, 1)?, n.vector(&ids), n.index(width as i64));
     let by_gram = n.swap_last_axes(counts)?;
-    let totals = n.op(Segment { kind: SegmentKind::Sum, input: by_gram, ids, count: width })?;
+    let totals = n.op(Segment { kind: SegmentKind::Sum, input: by_gram, ids, count })?;
     let totals = n.swap_last_axes(totals)?;
     let totals = if rows == tokens { totals } else { n.squeeze(totals, &[0])? };
     let counted = if mode == "IDF" { totals.at_most(1.0) } else { totals.into() };
-    let weights = list(n, ["weights", "", ""]).filter(|_| mode != "TF");
-    n.give_formula(weights.map_or(counted.clone(), |weights| counted * weights))
+    let Some(weights) = n.floats("weights").filter(|all| mode != "TF" && !all.is_empty()) else {
+        return n.give_formula(counted);
+    };
+    let mut by_place = vec![0.0; width];
+    for (&place, &weight) in places.iter().zip(weights).filter(|(place, _)| **place >= 0) {
+        by_place[place as usize] = weight;
+    }
+    let weights = n.literal(Constant::new(&[width], &by_place));
+    n.give_formula(counted * weights)
 }

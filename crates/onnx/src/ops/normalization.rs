@@ -117,19 +117,27 @@ fn mean_variance_norm(n: &mut Node) -> Result<Items> {
     n.give_formula((x - mean) / (variance.sqrt() + n.float_or("epsilon", 1e-9)))
 }
 
+/// The norm over `axes`, or zero. Dividing by the largest element first keeps the powers finite.
+pub fn norm(b: &mut Builder, x: Value, order: f64, axes: &[usize]) -> Result<Value> {
+    let magnitudes = b.build(x.abs())?;
+    let largest = b.reduce(ReduceKind::Max, magnitudes, axes, true)?;
+    let unit = b.build(largest.above(0.0).and(largest.below(f64::INFINITY)).select(largest, 1.0))?;
+    let powers = b.build((magnitudes / unit).pow(order))?;
+    let sum = b.reduce(ReduceKind::Sum, powers, axes, true)?;
+    b.build(sum.pow(order.recip()) * unit)
+}
+
 /// The IR's whole op would shrink vectors that are shorter than its epsilon, and ONNX has none.
 fn unit_length(n: &mut Node) -> Result<Items> {
-    let (x, order) = (n.input(0)?, n.int("p").unwrap_or(2));
-    ensure!(order == 1 || order == 2, "`p` cannot be {order}");
-    let (axis, terms) = (n.axis(x, -1)?, n.build(if order == 1 { x.abs() } else { x.square() })?);
-    let sum = n.reduce(ReduceKind::Sum, terms, &[axis], true)?;
-    let sum = sum.at_least(f64::from(f32::MIN_POSITIVE));
-    n.give_formula(x / if order == 1 { sum } else { sum.sqrt() })
+    let (x, order) = (n.input(0)?, n.count("p", Some(2))? as f64);
+    let axis = n.axis(x, -1)?;
+    let length = norm(n, x, order, &[axis])?;
+    n.give_formula(x / length.equals(0.0).select(1.0, length))
 }
 
 fn local_response(n: &mut Node) -> Result<Items> {
     let (x, size) = (n.ranked(0, 2..)?, n.count("size", None)?);
     let alpha = n.float_or("alpha", 1e-4) / size as f64;
     let constants = [n.float_or("bias", 1.0), alpha, n.float_or("beta", 0.75)].map(|c| c as f32);
-    one(channels_last(n, x, |n, x| n.normalize_locally(x, [(size - 1) / 2, size / 2], constants))?)
+    one(channels_last(n, x, |n, x| n.normalize_within(x, [(size - 1) / 2, size / 2], constants))?)
 }

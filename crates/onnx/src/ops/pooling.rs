@@ -3,6 +3,7 @@
 use litesmith_ir::compose::{Convolution, Edges};
 
 use super::indexing::scatter_flat;
+use super::normalization::norm;
 use super::prelude::*;
 use super::windows::{Window, channels_last, to_channels_first, to_channels_last};
 
@@ -23,9 +24,8 @@ pub const OPS: Table = &[
     ("GlobalMaxPool", |n| n.input(0).and_then(|x| one(global(n, ReduceKind::Max, x)?))),
     ("GlobalLpPool", |n| {
         let (x, order) = (n.input(0)?, n.count("p", Some(2))? as f64);
-        let powers = n.build(x.abs().pow(order))?;
-        let sum = global(n, ReduceKind::Sum, powers)?;
-        n.give_formula(sum.pow(order.recip()))
+        let places = Vec::from_iter(2..n.rank(x));
+        one(norm(n, x, order, &places)?)
     }),
     ("MaxUnpool", unpool),
 ];
@@ -90,7 +90,7 @@ fn padded_means(b: &mut Builder, window: &Window, x: Value, pads: &[[i64; 2]]) -
     pool_inside(b, PoolKind::Average, window, padded)
 }
 
-pub fn average_pool(n: &mut Node) -> Result<Items> {
+fn average_pool(n: &mut Node) -> Result<Items> {
     let (x, counts_padding) = (n.input(0)?, n.flag("count_include_pad"));
     let window = Window::of_pool(n, x)?;
     let is_padded = window.auto_pad.starts_with("SAME") || window.pads.iter().any(|&p| p != [0, 0]);

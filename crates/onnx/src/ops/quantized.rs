@@ -88,11 +88,16 @@ impl Levels {
         Ok([scale?, zero?])
     }
 
-    /// Rounds, with ties to even, and saturates.
     pub fn integers(&self, b: &mut Builder, reals: Value) -> Result<Value> {
+        let rounded = self.rounded(b, reals)?;
+        b.build(rounded.cast(self.element.stored()?))
+    }
+
+    /// The integers as floats. Ties go to the even neighbour.
+    fn rounded(&self, b: &mut Builder, reals: Value) -> Result<Value> {
         let ([scale, zero], (low, high)) = (self.spread(b, reals)?, self.element.range()?);
         let steps = (reals / scale).round() + zero;
-        b.build(steps.at_least(low as f64).at_most(high as f64).cast(self.element.stored()?))
+        b.build(steps.at_least(low as f64).at_most(high as f64))
     }
 
     /// What to subtract from the integers to make them signed.
@@ -140,7 +145,10 @@ impl Levels {
             let input = b.op(Quantize { input: *input, to })?;
             return b.op(Dequantize { input });
         }
-        let integers = item.tensor(b)?;
+        let integers = match item {
+            Item::Quantized(input, own) if b.constant(*input).is_none() => own.rounded(b, *input)?,
+            _ => item.tensor(b)?,
+        };
         let is_weight = b.constant(integers).is_some_and(|weights| !weights.is_empty());
         let Some(grid) = is_weight.then(|| self.grid(b, integers)).flatten() else {
             let [scale, zero] = self.spread(b, integers)?;
@@ -233,7 +241,8 @@ pub fn covering(b: &mut Builder, x: Value) -> Result<Levels> {
 fn quantize_dynamically(n: &mut Node) -> Result<Items> {
     let x = n.input(0)?;
     let levels = covering(n, x)?;
-    many([levels.integers(n, x)?, levels.scale, levels.zero])
+    let parameters = [levels.scale, levels.zero].map(Item::Tensor);
+    Ok([Item::Quantized(x, Rc::new(levels))].into_iter().chain(parameters).collect())
 }
 
 /// The input at `index` less its zero point, which is two inputs on, as floats.

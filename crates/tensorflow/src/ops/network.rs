@@ -192,7 +192,7 @@ fn normalize(n: &mut Node, kind: NormalizeKind) -> Result<Items> {
 fn normalize_locally(n: &mut Node) -> Result<Items> {
     let (x, radius) = (n.operand(0)?, n.int_or("depth_radius", 5)? as usize);
     let constants = [n.float_or("bias", 1.0)?, n.float_or("alpha", 1.0)?, n.float_or("beta", 0.5)?];
-    one(n.normalize_locally(x, [radius; 2], constants)?)
+    one(n.normalize_locally(x, radius, constants)?)
 }
 
 fn bias_gradient(n: &mut Node) -> Result<Items> {
