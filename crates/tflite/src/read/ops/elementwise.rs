@@ -30,7 +30,6 @@ pub(super) fn spell(c: &mut Call) -> Spelled {
     let formula = match builtin {
         LEAKY_RELU => return c.all(LeakyRelu { input: x, alpha: Real(c.real("alpha")) }),
         RELU_0_TO_1 => x.at_least(0.0).at_most(1.0),
-        STABLEHLO_CBRT => x.sign() * x.abs().pow(1.0 / 3.0),
         ADD_N => {
             let terms = c.every_input()?;
             return one(terms[1..].iter().try_fold(x, |sum, &term| c.build(sum + term))?);
@@ -78,7 +77,8 @@ fn binary(c: &mut Call, kind: BinaryKind) -> Result<Value> {
         other => other,
     };
     let (dtype, is_real) = (ty.dtype, ty.dtype == DType::F32 || ty.is_quantized());
-    c.must_stay = dtype == DType::I16 && c.flag("pot_scale_int16");
+    // Rules would let an arctangent broadcast its operands, which its kernel cannot.
+    c.must_stay = kind == BinaryKind::Atan2 || dtype == DType::I16 && c.flag("pot_scale_int16");
     if dtype == DType::C64 && kind == BinaryKind::Mul {
         let (lhs, rhs) = (c.split_complex(lhs)?, c.split_complex(rhs)?);
         let product = c.multiply_complex(lhs, rhs)?;
