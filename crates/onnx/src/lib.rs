@@ -56,7 +56,7 @@ pub fn read(path: &Path, file: &Storage, selection: &Selection) -> Result<Module
     }
     let mut importer = import::Importer::new(&model, external::Files::new(path, file), selection);
     let function = interface::function(&mut importer, graph)?;
-    Ok(Module { functions: vec![function], variables: Vec::new() })
+    Ok(Module { functions: vec![function], ..Module::default() })
 }
 
 #[cfg(test)]
