@@ -116,7 +116,7 @@ fn convolve_transposed(n: &mut Node, depthwise: bool) -> Result<Items> {
         n.op(Gather { input: shape, indices, axis: 0, batch_axes: 0 })?
     };
     let transposed = if depthwise {
-        Builder::convolve_depthwise_transposed
+        Builder::convolve_grouped_transposed
     } else {
         Builder::convolve_transposed
     };
