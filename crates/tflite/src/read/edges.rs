@@ -89,7 +89,7 @@ impl Edges {
         if !outputs.is_empty() {
             self.outputs = outputs;
         }
-        let [starts, ends] = [&inputs, &self.outputs].map(|edges| tensors(edges));
+        let [starts, ends] = [&inputs, &self.outputs].map(tensors);
         let (_, needed) = graph.needs(&starts, &ends, true);
         self.inputs.retain(|(_, tensor)| needed[*tensor] && !starts.contains(tensor));
         if !inputs.is_empty() {

@@ -66,6 +66,8 @@ impl Buffers {
         }
         let samples =
             std::array::from_fn(|index| constant.element(index * (constant.len() - 1) / 7));
+        // Each sample may have mapped megabytes around it.
+        constant.release(0..constant.len());
         let contents = Contents { constant: constant.clone(), bits };
         let next = self.contents.len() + 1;
         let first = self

@@ -7,7 +7,7 @@ use litesmith_ir::{Dim, Module, Quantization, Result, error};
 use super::buffers::Contents;
 use super::flat::{Encoder, Offset, Slot};
 use super::model::{Code, Model, Operator, Subgraph, Tensor};
-use crate::schema::{self, Kind, SECOND_UNION, element_code, tables};
+use crate::schema::{self, Kind, Release, SECOND_UNION, element_code, tables};
 
 /// Kernels load weights in vectors, straight from the mapped file.
 const ALIGNMENT: u64 = 16;
@@ -21,6 +21,7 @@ pub(super) struct Encoded {
     /// Each buffer's contents, and where they start in the file.
     pub buffers: Vec<(u64, Contents)>,
     pub len: u64,
+    pub oldest_runtime: Release,
 }
 
 pub(super) fn encode(module: &Module, model: &Model) -> Result<Encoded> {
@@ -33,8 +34,9 @@ pub(super) fn encode(module: &Module, model: &Model) -> Result<Encoded> {
 /// With `huge`, buffers give their place in the file as a number, which needs runtime 2.14.
 fn encode_as(module: &Module, model: &Model, huge: bool) -> Result<Encoded> {
     let mut e = Encoder::default();
-    let release = model.oldest_runtime().max(if huge { 214 } else { 0 });
-    let release = format!("{:\0<16}", format!("{}.{}.0", release / 100, release % 100));
+    let oldest_runtime = model.oldest_runtime().max(if huge { 214 } else { 0 });
+    let release = format!("{}.{}.0", oldest_runtime / 100, oldest_runtime % 100);
+    let release = format!("{release:\0<16}");
     let mut metadata = vec![("min_runtime_version", release.into_bytes())];
     metadata.extend(huge.then(|| ("buffer_location", b"outside flatbuffers".to_vec())));
     for entry in &module.metadata {
@@ -78,11 +80,19 @@ fn encode_as(module: &Module, model: &Model, huge: bool) -> Result<Encoded> {
     ];
     let root = e.table(tables::Model, slots);
     e.builder.finish(root, Some(schema::IDENTIFIER));
-    Ok(place_buffers(e.builder.finished_data().to_vec(), &model.buffers.contents, &patches, huge))
+    let mut header = e.builder.finished_data().to_vec();
+    let (buffers, len) = place_buffers(&mut header, &model.buffers.contents, &patches, huge);
+    Ok(Encoded { header, buffers, len, oldest_runtime })
 }
 
-/// `patches` say how far before the header's end each buffer's offset field lies.
-fn place_buffers(mut header: Vec<u8>, all: &[Contents], patches: &[usize], huge: bool) -> Encoded {
+/// `patches` say how far before the header's end each buffer's offset field lies. Returns where
+/// each buffer starts, and where the last ends.
+fn place_buffers(
+    header: &mut [u8],
+    all: &[Contents],
+    patches: &[usize],
+    huge: bool,
+) -> (Vec<(u64, Contents)>, u64) {
     let (mut len, mut buffers) = (header.len() as u64, Vec::new());
     for (contents, from_end) in all.iter().zip(patches) {
         let (start, field) =
@@ -96,7 +106,7 @@ fn place_buffers(mut header: Vec<u8>, all: &[Contents], patches: &[usize], huge:
         len = start + contents.byte_len();
         buffers.push((start, contents.clone()));
     }
-    Encoded { header, buffers, len }
+    (buffers, len)
 }
 
 impl Encoder<'_> {

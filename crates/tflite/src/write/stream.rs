@@ -38,8 +38,8 @@ impl File {
     pub fn new(module: &Module) -> Result<Self> {
         let model = Model::new(module)?;
         let operators = model.subgraphs.iter().map(|subgraph| subgraph.operators.len()).sum();
-        let release = model.oldest_runtime();
         let encoded = encode(module, &model)?;
+        let release = encoded.oldest_runtime;
         let archive = crate::files::write(&module.files, encoded.len)
             .map_err(|cause| error!("cannot append the model's files: {cause}"))?;
         Ok(Self {
