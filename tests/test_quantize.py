@@ -1,21 +1,10 @@
-"""int8 models on LiteRT, and the forms that calibration data comes in."""
+"""int8 models on LiteRT."""
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import convert, feed, integers, litesmith, normal, refusal, save, sqnr_db, weights
-
-INT8 = "--quantize", "int8", "--calibration", "data.npz"
-IMAGES, ROWS = normal(16, 8, 8, 6), normal(16, 40)
-
-
-def conv(x, kernel=None):
-    kernel = weights(3, 3, x.shape[3], 8) if kernel is None else kernel
-    return tf.nn.conv2d(x, kernel, 1, "SAME") + normal(8)
-
-
-def dense(x, seed=1):
-    return x @ weights(x.shape[-1], 32, seed=seed) + normal(32) / 4
+from quantize_support import IMAGES, INT8, ROWS, Trial, conv, dense, product_types
+from support import convert, integers, normal, save, sqnr_db, weights
 
 
 def attention(x, keep):
@@ -64,22 +53,22 @@ CASES = {
 }
 
 
+@pytest.mark.parametrize("effort", ["fast", "balanced"])
 @pytest.mark.parametrize("io_type", ["float32", "int8", "uint8"])
 @pytest.mark.parametrize("name", CASES)
-def test_int8_stays_close(name, io_type):
+def test_int8_stays_close(name, io_type, effort):
     function, least_db, *data = CASES[name]
-    signature = save(function, *(rows[:1] for rows in data))
-    np.savez("data.npz", **feed(*data))
-    converted = convert(*INT8, "--io-type", io_type)
+    trial, converted = Trial(function, *data), convert(*INT8, "--io-type", io_type, "--effort", effort)
     for edge in converted.interpreter.get_output_details():
         assert edge["dtype"] == np.dtype(io_type)
-    samples = [[rows[index : index + 1] for rows in data] for index in range(4)]
-    found = [converted(**feed(*sample)) for sample in samples]
-    expected = [signature(*map(tf.constant, sample)) for sample in samples]
-    for output in found[0]:
-        assert sqnr_db([y[output] for y in expected], [y[output] for y in found]) > least_db
-    large = [t for t in converted.interpreter.get_tensor_details() if np.prod(t["shape"]) > 400]
-    assert all(tensor["dtype"] != np.float32 for tensor in large) or io_type == "float32"
+    assert trial.sqnr_db(converted) > least_db
+    assert all("FLOAT32" not in types for types in product_types(converted))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_int16x8_stays_closer(name):
+    function, least_db, *data = CASES[name]
+    assert Trial(function, *data).measure("--quantize", "int16x8", *INT8[2:]) > least_db + 3
 
 
 def test_a_concatenation_needs_no_requantizing():
@@ -94,53 +83,6 @@ def test_table_rows_that_calibration_missed_are_not_clipped():
     save(lambda i: tf.gather(table, i), np.int32([0]))
     np.savez("data.npz", x0=np.arange(4))
     assert sqnr_db(table[19:], convert(*INT8)(x0=np.int32([19]))["y0"]) > 35
-
-
-@pytest.mark.parametrize("batch", [1, 3, None])
-def test_any_form_of_the_data_gives_the_same_model(batch):
-    pixels = integers(0, 255, 7, 8, 8, 6, dtype=np.float32)
-    save(conv, pixels[: batch or 1], open_axes=[] if batch else [0])
-    np.savez("data.npz", x0=pixels)
-    expected = convert(*INT8).bytes
-    forms = [pixels.astype(dtype) for dtype in (np.uint8, np.float64, ">f4", np.float16)]
-    for form in (*forms, np.asfortranarray(pixels), pixels[::-1]):
-        np.savez_compressed("data.npz", form)
-        assert convert(*INT8).bytes == expected
-    np.save("data.npy", pixels if batch == 3 else pixels[:, None])
-    assert convert(*INT8[:3], "data.npy").bytes == expected
-
-
-def test_the_summary_shows_ranges_and_float_ops():
-    save(lambda x: tf.sin(dense(x)), ROWS[:1])
-    np.savez("data.npz", x0=np.clip(ROWS, -1.5, 2))
-    lines = litesmith("convert", "model", "-o", "m.tflite", *INT8, "--effort", "fast").stderr
-    assert lines.endswith("  input    x0: -1.5 to 2.0 in 16 samples\n  float    1 sin\n")
-    np.savez("data.npz", x0=ROWS * 0)
-    warned = litesmith("convert", "model", "-o", "m.tflite", *INT8, "--quiet").stderr
-    assert warned.startswith("warning: the calibration data for `x0` is 0 throughout")
-
-
-def test_bad_data_is_named():
-    save(conv, IMAGES[:1])
-    np.savez("data.npz", x0=IMAGES.transpose(0, 3, 1, 2))
-    assert refusal(*INT8) == (
-        "error: cannot calibrate: the samples' shape does not match the model\n"
-        "  --> data.npz, array `x0`\n"
-        "   = note: input `x0` takes f32[1,8,8,6], and the array, with a sample per row,"
-        " is f32[16,6,8,8]\n"
-        "   = help: the samples look channels-first; move the channels to the last axis\n"
-    )
-    np.savez("data.npz", x0=np.where(np.arange(16)[:, None, None, None] >= 5, np.nan, IMAGES))
-    assert refusal(*INT8) == (
-        "error: cannot calibrate: a sample has a NaN or an infinity\n"
-        "  --> data.npz, array `x0`, sample 5\n"
-    )
-    np.savez("data.npz", x0=IMAGES[:0])
-    assert "the array is empty" in refusal(*INT8)
-    np.savez("data.npz", images=IMAGES, labels=np.arange(16))
-    assert "no array for input `x0`" in refusal(*INT8)
-    assert "int8 needs calibration data" in refusal(*INT8[:2])
-    assert "only used to quantize" in refusal(*INT8[2:])
 
 
 def test_scores_keep_their_precision_beside_pixel_coordinates():

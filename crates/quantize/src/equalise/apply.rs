@@ -143,7 +143,7 @@ impl Scaling<'_> {
         let Op::Unary(Unary { kind, input }) = *op else { unreachable!("a gated op is unary") };
         let is_hard = kind == UnaryKind::HardSwish;
         // Clamping to [0, 1] is left to the grid, which ends there.
-        let (slope, offset) = if is_hard { (1.0 / 6.0, 0.5) } else { (1.0, 0.0) };
+        let (slope, offset): (f32, f32) = if is_hard { (1.0 / 6.0, 0.5) } else { (1.0, 0.0) };
         let filter = b.literal(Constant::new(&[1, 1, 1, into.len()], into).scaled(3, &[slope]));
         let bias = b.literal(Constant::new(&[into.len()], &vec![offset; into.len()]));
         let (stride, dilation, padding, activation) =
