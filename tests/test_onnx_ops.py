@@ -93,6 +93,7 @@ LAYOUT = [
     case("CenterCropPad", x(6, 3), [3, 8]),
     case("ConstantOfShape", Fed([2, 3]), value=numpy_helper.from_array(np.int32([7]))),
     case("EyeLike", x(3, 4), k=-1, dtype=TensorProto.INT64),
+    case("Range", Fed(5), Fed(2), 1),
     case("Range", Fed(1.0), Fed(4.0), Fed(0.75)),
 ]
 
@@ -304,9 +305,32 @@ OTHER_DOMAINS = [
 ]
 
 
+def grouped_queries(time, past, last_places, *rest, open_axes=(), **attributes):
+    flat = [x(len(last_places), time, width, seed=seed) for seed, width in enumerate([64, 32, 32])]
+    caches = [x(len(last_places), 2, past, 16, seed=seed, open_axes=open_axes) for seed in (0, 1)]
+    lengths = Fed(np.int32(last_places)), Fed(np.int32(max(last_places) + 1))
+    attributes |= dict(num_heads=4, kv_num_heads=2, outputs=3)
+    return case("com.microsoft.GroupQueryAttention", *flat, *caches, *lengths, *rest, **attributes)
+
+
+TOKENS, ANGLES, PADDING = x(2, 3, 8), normal(2, 9, 8), Fed(np.int32([[1, 1, 0], [1, 1, 1]]))
+TRANSFORMERS = [
+    case("com.microsoft.EmbedLayerNormalization", Fed(integers(0, 4, 2, 3)), PADDING, *normal(3, 5, 8), *normal(2, 8), PADDING, outputs=3),
+    case("com.microsoft.RotaryEmbedding", x(2, 3, 32), Fed([4]), *ANGLES),
+    case("com.microsoft.RotaryEmbedding", x(2, 2, 3, 16), Fed(longs(0, 8, 2, 3)), *ANGLES, interleaved=1),
+    case("com.microsoft.Attention", TOKENS, weights(8, 24), normal(24), Fed(np.int32([2, 3])), num_heads=2),
+    case("com.microsoft.Attention", TOKENS, weights(8, 20), normal(20), PADDING, None, x(1, 2, 3, 3), num_heads=2, qkv_hidden_sizes=[8, 8, 4]),
+    case("com.microsoft.MultiHeadAttention", TOKENS, x(2, 3, 8, seed=1), x(2, 3, 4), normal(20), PADDING, num_heads=2),
+    case("com.microsoft.MultiHeadAttention", TOKENS, TOKENS, TOKENS, None, None, None, x(2, 2, 5, 4), x(2, 2, 5, 4), num_heads=2, unidirectional=1, outputs=3),
+    grouped_queries(3, 0, [2, 2], *ANGLES, do_rotary=1, open_axes=[2]),
+    grouped_queries(1, 4, [4, 2], *ANGLES, do_rotary=1, rotary_interleaved=1, open_axes=[2]),
+    grouped_queries(2, 8, [5], local_window_size=3, softcap=2.0),
+]
+
+
 @pytest.mark.parametrize(
     "check",
-    [*ARITHMETIC, *LAYOUT, *INDEXING, *REDUCTIONS, *WINDOWS, *SAMPLING, *SEQUENCES, *OTHER_DOMAINS],
+    [*ARITHMETIC, *LAYOUT, *INDEXING, *REDUCTIONS, *WINDOWS, *SAMPLING, *SEQUENCES, *OTHER_DOMAINS, *TRANSFORMERS],
 )
 def test_operator(check):
     check()

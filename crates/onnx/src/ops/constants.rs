@@ -7,14 +7,7 @@ pub const OPS: Table = &[
     ("Constant", |n| Ok([constant(n)?].into_iter().collect())),
     ("ConstantOfShape", filled),
     ("EyeLike", identity_matrix),
-    ("Range", |n| {
-        let [start, limit, step] = [n.scalar_at(0)?, n.scalar_at(1)?, n.scalar_at(2)?];
-        let dtype = n.dtype(start);
-        let wide = if dtype == DType::I16 { DType::I32 } else { dtype };
-        let [start, limit, step] = [start, limit, step].map(|bound| n.build(bound.cast(wide)));
-        let range = n.op(Range { start: start?, limit: limit?, step: step? })?;
-        n.give_formula(range.cast(dtype))
-    }),
+    ("Range", range),
     ("RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli", random),
 ];
 
@@ -43,6 +36,23 @@ fn filled(n: &mut Node) -> Result<Items> {
     let (fill, sizes) = (fill.tensor(n)?, n.sizes_at(0)?);
     let (input, shape) = (n.reshape(fill, &[])?, n.join_sizes(&sizes)?);
     n.give(BroadcastTo { input, shape })
+}
+
+fn range(n: &mut Node) -> Result<Items> {
+    let bounds = [n.scalar_at(0)?, n.scalar_at(1)?, n.scalar_at(2)?];
+    let dtype = n.dtype(bounds[0]);
+    let wide = if dtype == DType::I16 { DType::I32 } else { dtype };
+    let [start, limit, step] = bounds.map(|bound| n.build(bound.cast(wide)));
+    let (start, limit, step) = (start?, limit?, step?);
+    // LiteRT fails on a limit that lies behind the start.
+    let limit = match n.splat(step) {
+        Some(0.0..) if n.dim(limit).at_least(n.dim(start)) => limit.into(),
+        Some(0.0..) => limit.at_least(start),
+        _ => step.above(0.0).select(limit.at_least(start), limit.at_most(start)),
+    };
+    let limit = n.build(limit)?;
+    let range = n.op(Range { start, limit, step })?;
+    n.give_formula(range.cast(dtype))
 }
 
 fn identity_matrix(n: &mut Node) -> Result<Items> {

@@ -11,6 +11,7 @@ mod elementwise;
 mod flow;
 mod indexing;
 mod layout;
+mod linear_attention;
 mod matrices;
 mod microsoft;
 mod normalization;
@@ -25,6 +26,7 @@ mod sampling;
 mod searching;
 mod sequences;
 mod signals;
+mod transformers;
 mod trees;
 mod windows;
 
@@ -57,6 +59,7 @@ const DOMAINS: &[(&str, RangeInclusive<i64>, &[Table])] = &[
             flow::OPS,
             indexing::OPS,
             layout::OPS,
+            linear_attention::OPS,
             matrices::OPS,
             normalization::OPS,
             packing::OPS,
@@ -74,7 +77,7 @@ const DOMAINS: &[(&str, RangeInclusive<i64>, &[Table])] = &[
     ),
     ("ai.onnx.ml", 1..=5, &[classical::OPS, trees::OPS]),
     ("ai.onnx.preview", 1..=1, &[attention::PREVIEW_OPS]),
-    ("com.microsoft", 1..=1, &[microsoft::OPS]),
+    ("com.microsoft", 1..=1, &[microsoft::OPS, transformers::OPS]),
 ];
 
 /// These meant something else in earlier sets, and those meanings are not read.

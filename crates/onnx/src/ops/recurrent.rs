@@ -166,6 +166,7 @@ fn layer(n: &mut Node, cell: Cell) -> Result<Items> {
         Cell::Lstm => &["sigmoid", "tanh", "tanh"],
     };
     let (functions, size) = (functions(n, defaults, backwards.len())?, n.fixed_size(recurrent, 2)? as i64);
+    ensure!(n.float("clip").is_none_or(|clip| clip > 0.0), "`clip` must be positive");
     // For each output, what each direction gives.
     let mut results = vec![Vec::new(); 2 + usize::from(cell == Cell::Lstm)];
     for ((direction, &backwards), functions) in (0..).zip(backwards).zip(functions.chunks(defaults.len())) {
