@@ -1,7 +1,7 @@
 """Times litesmith beside TensorFlow's converter on full-size Keras models, in one run.
 
     scripts/python-env && cargo build --release
-    .venv/bin/python bench/compare.py [--int8] [--keras] [MODEL ...]
+    .venv/bin/python bench/compare.py [--int8 EFFORT] [--keras] [MODEL ...]
 
 A model is any name in keras.applications, `bert` or `lstm`. Each is checked on LiteRT as well.
 Both converters read a SavedModel, or with --keras a .keras file.
@@ -136,14 +136,15 @@ def latencies(folder: Path, names: list[str]) -> list[float]:
     return best
 
 
-def measure(name: str, source: Path, int8: bool) -> list[float]:
+def measure(name: str, source: Path, effort: str | None) -> list[float]:
     """Our seconds and megabytes, then ratios in which more is better for litesmith."""
     isolated(export, name, source)
+    int8 = effort is not None
     folder, command = source.parent, [BINARY, "convert", source, "--quiet", "-o"]
     seconds, megabytes = run(*command, ours := folder / "float.tflite")
     floor, _ = run("cp", "-r", source, folder / "copy")
-    if int8:
-        flags = "--quantize", "int8", "--calibration", folder / "data.npz"
+    if effort:
+        flags = "--quantize", "int8", "--effort", effort, "--calibration", folder / "data.npz"
         seconds, megabytes = run(*command, ours := folder / "int8.tflite", *flags)
     their_seconds, their_megabytes = isolated(convert_with_tensorflow, source, int8)
     in_float, our, their = isolated(latencies, folder, ["float.tflite", ours.name, "theirs.tflite"])
@@ -156,7 +157,7 @@ def measure(name: str, source: Path, int8: bool) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=MODELS)
-    parser.add_argument("--int8", action="store_true")
+    parser.add_argument("--int8", choices=["fast", "balanced", "thorough"])
     parser.add_argument("--keras", action="store_true")
     arguments = parser.parse_args()
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"

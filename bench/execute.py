@@ -23,8 +23,17 @@ def measure(model: Path, source: Path, folder: Path) -> tuple[float, float]:
     rng, edges = np.random.default_rng(0), runner.get_input_details()
     inputs = {name: rng.random(edge["shape"]).astype(edge["dtype"]) for name, edge in edges.items()}
     np.savez(folder / "x.npz", allow_pickle=False, **inputs)
-    command = [BINARY, "run", source, "-i", folder / "x.npz", "-o", folder / "y.npz"]
-    theirs, ours = [], []
+    command: list[str | Path] = [
+        BINARY,
+        "run",
+        source,
+        "-i",
+        folder / "x.npz",
+        "-o",
+        folder / "y.npz",
+    ]
+    theirs: list[float] = []
+    ours: list[float] = []
     for _ in range(ROUNDS):
         for _ in range(CALLS):
             started = time.perf_counter()

@@ -30,7 +30,9 @@ def assert_product(result):
     assert_same(result(x1=X), {"y4": np.maximum(X @ W, 0)})
 
 
-@pytest.mark.parametrize("element", "FLOAT DOUBLE FLOAT16 BFLOAT16 INT8 UINT32 INT64 BOOL".split())
+@pytest.mark.parametrize(
+    "element", ["FLOAT", "DOUBLE", "FLOAT16", "BFLOAT16", "INT8", "UINT32", "INT64", "BOOL"]
+)
 def test_tensors_in_typed_fields(element):
     g, values = Graph(), [0, 1, 1] if element == "BOOL" else [0, 3, 96]
     values = [-value for value in values] if element[0] in "IF" else values
@@ -42,7 +44,10 @@ def test_tensors_in_typed_fields(element):
 @pytest.mark.parametrize("indices", [[1, 11], [[0, 1], [2, 3]]])
 def test_sparse_initializers(indices):
     model = product()
-    parts = numpy_helper.from_array(np.float32([2, -3]), "w2"), numpy_helper.from_array(np.int64(indices))
+    parts = (
+        numpy_helper.from_array(np.float32([2, -3]), "w2"),
+        numpy_helper.from_array(np.int64(indices)),
+    )
     model.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [3, 4]))
     model.graph.initializer.pop()
     check_model(model, {"x1": X})
@@ -72,7 +77,9 @@ def test_input_shapes_fix_open_sizes():
 def test_cuts():
     assert_same(converted(product(), "--outputs", "y3")(x1=X), {"y3": X @ W})
     assert_same(converted(product(), "--inputs", "y3")(y3=W[:2]), {"y4": np.maximum(W[:2], 0)})
-    assert_same(converted(product(), "--inputs", "w2,x1", "--outputs", "y3")(x1=X, w2=-W), {"y3": X @ -W})
+    assert_same(
+        converted(product(), "--inputs", "w2,x1", "--outputs", "y3")(x1=X, w2=-W), {"y3": X @ -W}
+    )
     assert "there is no tensor `y9`" in refused(product(), "--outputs", "y9")
     assert "must name every input" in refused(product(), "--inputs", "w2")
 

@@ -36,7 +36,11 @@ def test_a_branch_on_a_shape_is_decided_at_compile_time():
 def test_loops_stack_their_rows(trips, limit, open_axes):
     g, body = Graph(), Graph("b")
     x = g.operand(Fed(np.abs(normal(2, 3)), open_axes))
-    counter, goes_on, total = body.argument(0), body.argument(True), body.argument(normal(2, 3), [0])
+    counter, goes_on, total = (
+        body.argument(0),
+        body.argument(True),
+        body.argument(normal(2, 3), [0]),
+    )
     total = body.Add(body.Add(total, x), body.Cast(counter, to=TensorProto.FLOAT))
     if limit:
         goes_on = body.Less(body.ReduceSum(total, keepdims=0), limit)
@@ -82,7 +86,9 @@ def function(name, nodes, **options):
 
 def passing(op, name, source, **options):
     node = helper.make_node(op, ["a"], ["b"], **options)
-    node.attribute.append(AttributeProto(name=name, ref_attr_name=source, type=AttributeProto.FLOAT))
+    node.attribute.append(
+        AttributeProto(name=name, ref_attr_name=source, type=AttributeProto.FLOAT)
+    )
     return node
 
 
@@ -249,3 +255,17 @@ def test_dynamically_quantized_products():
     sums = g.MatMulInteger(x, integers(-60, 60, 300, 5, dtype=np.int8), zero, np.int8(2))
     model = g.model(g.Mul(g.Cast(sums, to=TensorProto.FLOAT), scale))
     check_model(model, g.feeds)
+
+
+def test_a_range_whose_limit_lies_behind_its_start_is_empty():
+    g = Graph()
+    g.check(g.Concat(g.Range(Fed(5), Fed(2), 1), [7], axis=0))
+
+
+def test_a_pool_that_the_runtimes_disagree_on_is_refused():
+    settings = {"kernel_shape": [3], "strides": [2], "ceil_mode": 1, "count_include_pad": 1}
+    g = Graph()
+    g.check(g.AveragePool(Fed(normal(1, 2, 8)), **settings))
+    g = Graph()
+    onnx.save(g.model(g.AveragePool(Fed(normal(1, 2, 8)), dilations=[2], **settings)), MODEL)
+    assert "count different pixels" in refusal(model=MODEL)

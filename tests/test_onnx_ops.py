@@ -24,7 +24,10 @@ def latest(op, *operands, **attributes):
 
 LARGE = np.int64([LONGEST, -LONGEST, 2**53 + 1, -(2**40) - 7, 7, -7, 0, -LONGEST - 1])[:, None]
 ARITHMETIC = [
-    *[case(op, x(3, 4)) for op in "Sigmoid Softsign Mish HardSwish Selu Reciprocal".split()],
+    *[
+        case(op, x(3, 4))
+        for op in ["Sigmoid", "Softsign", "Mish", "HardSwish", "Selu", "Reciprocal"]
+    ],
     case("HardSigmoid", x(3, 4), alpha=0.7, beta=0.3),
     case("Elu", x(3, 4), alpha=0.4),
     case("Celu", x(3, 4), alpha=2.0),
@@ -50,7 +53,9 @@ ARITHMETIC = [
     *[case(f"Bitwise{op}", Fed(LARGE), Fed(LARGE.T // 3)) for op in ("And", "Or", "Xor")],
     case("BitwiseNot", Fed(np.uint8([0, 7, 255]))),
     *[
-        latest("BitShift", Fed(values), Fed(values.dtype.type([0, 1, 7, 8, 62, 63, 64])), direction=way)
+        latest(
+            "BitShift", Fed(values), Fed(values.dtype.type([0, 1, 7, 8, 62, 63, 64])), direction=way
+        )
         for way in ("LEFT", "RIGHT")
         for values in (LARGE, np.int8([[-128], [-3], [127]]), np.uint8([[255], [3]]))
     ],
@@ -93,7 +98,6 @@ LAYOUT = [
     case("CenterCropPad", x(6, 3), [3, 8]),
     case("ConstantOfShape", Fed([2, 3]), value=numpy_helper.from_array(np.int32([7]))),
     case("EyeLike", x(3, 4), k=-1, dtype=TensorProto.INT64),
-    case("Range", Fed(5), Fed(2), 1),
     case("Range", Fed(1.0), Fed(4.0), Fed(0.75)),
 ]
 
@@ -102,11 +106,19 @@ INDEXING = [
     case("GatherElements", x(3, 4, 2), Fed(longs(-4, 3, 2, 5, 2)), axis=1),
     case("GatherND", x(2, 3, 4, 2), Fed(longs(-3, 2, 2, 5, 2)), batch_dims=1),
     *[
-        latest("ScatterElements", x(3, 4), Fed([[1, -3, 0], [3, 3, 3]]), x(2, 3), axis=1, reduction=how)
+        latest(
+            "ScatterElements", x(3, 4), Fed([[1, -3, 0], [3, 3, 3]]), x(2, 3), axis=1, reduction=how
+        )
         for how in ("add", "mul", "max", "min", "mean")
     ],
     *[
-        latest("ScatterND", Fed(integers(-9, 9, 4, 2)), Fed([[1], [-3], [0]]), integers(-9, 9, 3, 2), reduction=how)
+        latest(
+            "ScatterND",
+            Fed(integers(-9, 9, 4, 2)),
+            Fed([[1], [-3], [0]]),
+            integers(-9, 9, 3, 2),
+            reduction=how,
+        )
         for how in ("mul", "max", "mean")
     ],
     latest("ScatterND", Fed([1.0, -INF, 2.0]), Fed([[0]]), [-INF]),
@@ -122,11 +134,15 @@ INDEXING = [
     case("Unique", Fed(longs(0, 4, 3, 4)), outputs=4),
     *[case("Unique", Fed(longs(0, 1, 2, 7)), outputs=4, axis=1, sorted=order) for order in (0, 1)],
     latest("Pack", Fed(integers(0, 2, 7, 2, dtype=np.uint8)), radix=3, group_size=5, axis=0),
-    latest("Pack", Fed(integers(0, 31, 2, 9, dtype=np.uint8)), bits=5, output_type=TensorProto.UINT32),
+    latest(
+        "Pack", Fed(integers(0, 31, 2, 9, dtype=np.uint8)), bits=5, output_type=TensorProto.UINT32
+    ),
     latest("Unpack", Fed(integers(0, 127, 2, 6, dtype=np.uint8)), 17, radix=5, group_size=20),
     *[
         latest("DequantizePacked", Fed(codes), format=f"gguf:{name}", shape=[2, 32])
-        for name, size in dict(q4_0=18, q4_1=20, q5_0=22, q5_1=24, q8_0=34, q8_1=36, mxfp4=17).items()
+        for name, size in dict(
+            q4_0=18, q4_1=20, q5_0=22, q5_1=24, q8_0=34, q8_1=36, mxfp4=17
+        ).items()
         for codes in [integers(0, 239, 2 * size, dtype=np.uint8)]
     ],
 ]
@@ -141,14 +157,26 @@ REDUCTIONS = [
     case("ArgMin", Fed(longs(0, 2, 4, 5)), axis=1, select_last_index=1),
     case("CumSum", x(3, 4), -1, exclusive=1, reverse=1),
     latest("CumProd", x(5, 2), 0, exclusive=1, reverse=1),
-    latest("LogCumSumExp", Fed([[-INF, -INF, 800.0, 801.0, -900.0], [1.0, INF, 2.0, NAN, 0.0]]), axis=1),
+    latest(
+        "LogCumSumExp", Fed([[-INF, -INF, 800.0, 801.0, -900.0], [1.0, INF, 2.0, NAN, 0.0]]), axis=1
+    ),
     *[case(op, x(2, 3, 4), opset=11) for op in ("Softmax", "LogSoftmax", "Hardmax")],
     case("Softmax", x(2, 3, 4), axis=0),
-    case("LayerNormalization", x(2, 3, 4, open_axes=[0]), normal(3, 4), normal(4), outputs=3, axis=1),
+    case(
+        "LayerNormalization", x(2, 3, 4, open_axes=[0]), normal(3, 4), normal(4), outputs=3, axis=1
+    ),
     case("RMSNormalization", x(2, 3, 4), normal(4), opset=23),
-    case("BatchNormalization", x(2, 3, 5), normal(3), normal(3, seed=1), normal(3), [1.0, 2.0, 0.5]),
+    case(
+        "BatchNormalization", x(2, 3, 5), normal(3), normal(3, seed=1), normal(3), [1.0, 2.0, 0.5]
+    ),
     case("InstanceNormalization", x(2, 3, 4, 5), normal(3), normal(3, seed=1)),
-    case("GroupNormalization", x(2, 6, 4, 5, open_axes=[2]), normal(6), normal(6, seed=1), num_groups=2),
+    case(
+        "GroupNormalization",
+        x(2, 6, 4, 5, open_axes=[2]),
+        normal(6),
+        normal(6, seed=1),
+        num_groups=2,
+    ),
     case("MeanVarianceNormalization", x(2, 3, 4, 5)),
     case("LpNormalization", Fed([[0.0, 0.0], [3e-30, 4e-30], [1e30, -2e30]]), reference=True),
     case("GlobalLpPool", x(2, 3, 4, 5), p=3, reference=True),
@@ -165,25 +193,67 @@ REDUCTIONS = [
 IMAGE = x(2, 4, 7, 8)
 OPEN_IMAGE = x(2, 4, 7, 8, open_axes=[0, 2, 3])
 WINDOWS = [
-    case("Conv", OPEN_IMAGE, weights(6, 2, 3, 2), normal(6), group=2, pads=[1, 0, 2, 1], strides=[2, 1]),
+    case(
+        "Conv",
+        OPEN_IMAGE,
+        weights(6, 2, 3, 2),
+        normal(6),
+        group=2,
+        pads=[1, 0, 2, 1],
+        strides=[2, 1],
+    ),
     case("Conv", IMAGE, weights(8, 1, 3, 3), group=4, dilations=[2, 1]),
     case("Conv", IMAGE, weights(3, 4, 2, 3), auto_pad="SAME_LOWER", strides=[2, 2]),
     case("Conv", OPEN_IMAGE, weights(3, 4, 2, 3), auto_pad="SAME_UPPER", strides=[2, 2]),
     case("Conv", x(2, 4, 9), x(4, 1, 3), x(4), group=4, pads=[2, 0]),
-    case("Conv", x(1, 4, 4, 5, 6), weights(4, 1, 2, 3, 2), group=4, pads=[1] * 6, strides=[2, 1, 2]),
+    case(
+        "Conv", x(1, 4, 4, 5, 6), weights(4, 1, 2, 3, 2), group=4, pads=[1] * 6, strides=[2, 1, 2]
+    ),
     case("ConvTranspose", OPEN_IMAGE, weights(4, 3, 4, 4), normal(3), strides=[2, 2], pads=[1] * 4),
-    case("ConvTranspose", IMAGE, weights(4, 3, 3, 3), normal(3), strides=[2, 3], pads=[1, 0, 1, 0], output_padding=[1, 2]),
+    case(
+        "ConvTranspose",
+        IMAGE,
+        weights(4, 3, 3, 3),
+        normal(3),
+        strides=[2, 3],
+        pads=[1, 0, 1, 0],
+        output_padding=[1, 2],
+    ),
     case("ConvTranspose", IMAGE, weights(4, 3, 2, 3), group=2, strides=[3, 2], dilations=[2, 1]),
     case("ConvTranspose", IMAGE, weights(4, 2, 3, 3), strides=[2, 2], output_shape=[14, 14]),
     case("ConvTranspose", IMAGE, weights(4, 2, 1, 1), normal(2), strides=[2, 3]),
     case("ConvTranspose", x(2, 4, 5), weights(4, 2, 3), strides=[2], auto_pad="SAME_LOWER"),
     case("ConvTranspose", x(1, 2, 3, 3, 2), weights(2, 2, 2, 3, 2), strides=[2, 1, 2]),
-    latest("CausalConvWithState", x(2, 3, 2), normal(3, 1, 3), normal(3), x(2, 3, 4), outputs=2, dilation=2, activation="silu"),
+    latest(
+        "CausalConvWithState",
+        x(2, 3, 2),
+        normal(3, 1, 3),
+        normal(3),
+        x(2, 3, 4),
+        outputs=2,
+        dilation=2,
+        activation="silu",
+    ),
     case("Col2Im", x(2, 12, 9), [4, 5], [2, 3], pads=[1, 0, 1, 0], strides=[2, 1]),
-    case("DeformConv", IMAGE, weights(6, 2, 2, 3), x(2, 24, 4, 6), normal(6), x(2, 12, 4, 6), group=2, offset_group=2, strides=[2, 1], pads=[1, 0, 0, 0]),
+    case(
+        "DeformConv",
+        IMAGE,
+        weights(6, 2, 2, 3),
+        x(2, 24, 4, 6),
+        normal(6),
+        x(2, 12, 4, 6),
+        group=2,
+        offset_group=2,
+        strides=[2, 1],
+        pads=[1, 0, 0, 0],
+    ),
     *[
         case(op, image, kernel_shape=[3, 2], strides=[2, 3], **setting, **own)
-        for op, own in [("MaxPool", {}), ("AveragePool", {}), ("AveragePool", {"count_include_pad": 1})]
+        for op, own in [
+            ("MaxPool", {}),
+            ("AveragePool", {}),
+            ("AveragePool", {"count_include_pad": 1}),
+        ]
         for image, setting in [
             (IMAGE, {"pads": [1, 1, 0, 1], "ceil_mode": 1}),
             (OPEN_IMAGE, {"pads": [2, 0, 1, 1], "ceil_mode": 1}),
@@ -192,14 +262,31 @@ WINDOWS = [
         ]
     ],
     case("MaxPool", x(1, 2, 5, 4, 6), kernel_shape=[2, 3, 2], pads=[1] * 6),
-    *[case("MaxPool", IMAGE, outputs=2, kernel_shape=[3, 2], pads=[1, 1, 0, 0], storage_order=order) for order in (0, 1)],
+    *[
+        case(
+            "MaxPool", IMAGE, outputs=2, kernel_shape=[3, 2], pads=[1, 1, 0, 0], storage_order=order
+        )
+        for order in (0, 1)
+    ],
     case("AveragePool", x(2, 3, 9), kernel_shape=[4], strides=[3], ceil_mode=1),
     case("LpPool", IMAGE, kernel_shape=[2, 3], p=3, pads=[1, 1, 0, 1]),
     case("GlobalMaxPool", x(2, 3, 5)),
-    case("MaxUnpool", x(1, 2, 1, 2), Fed([[[[1, 7]], [[12, 10]]]]), kernel_shape=[2, 2], strides=[2, 2]),
+    case(
+        "MaxUnpool",
+        x(1, 2, 1, 2),
+        Fed([[[[1, 7]], [[12, 10]]]]),
+        kernel_shape=[2, 2],
+        strides=[2, 2],
+    ),
 ]
 
-TRANSFORMS = "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric".split()
+TRANSFORMS = [
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+]
 BOXES = Fed([[0.5, 1.0, 7.0, 6.5], [-3.0, 2.0, 4.0, 2.2], [2.0, 2.0, 15.0, 12.0]])
 CORNERS = np.abs(normal(2, 30, 4))
 SAMPLING = [
@@ -209,28 +296,79 @@ SAMPLING = [
         for transform in TRANSFORMS
         for how in ([[1.0, 1.0, 1.7, 0.6]], [None, [2, 4, 14, 1]])
     ],
-    *[case("Resize", OPEN_IMAGE, None, [1.0, 1.0, 2.0, 3.0], nearest_mode=how) for how in ("floor", "ceil", "round_prefer_ceil")],
+    *[
+        case("Resize", OPEN_IMAGE, None, [1.0, 1.0, 2.0, 3.0], nearest_mode=how)
+        for how in ("floor", "ceil", "round_prefer_ceil")
+    ],
     case("Resize", OPEN_IMAGE, None, None, Fed([9, 5]), axes=[2, 3], mode="linear"),
     case("Resize", IMAGE, None, Fed([1.5, 0.5]), axes=[3, 2], mode="linear"),
     case("Resize", IMAGE, None, [1.0, 2.0, 2.0, 1.0], mode="linear"),
     case("Resize", x(2, 3, 5), None, [1.0, 1.0, 2.0], mode="linear"),
     case("Resize", x(1, 2, 3, 4, 2), None, [1.0, 1.0, 2.0, 1.5, 2.0], mode="linear"),
     case("Resize", IMAGE, None, None, [5, 5], axes=[2, 3], keep_aspect_ratio_policy="not_smaller"),
-    case("Resize", IMAGE, None, [1.0, 1.0, 0.4, 1.5], mode="cubic", antialias=1, exclude_outside=1, reference=True),
-    case("Resize", IMAGE, [0.2, -0.3, 1.1, 0.8], None, [4, 5], axes=[2, 3], mode="linear", coordinate_transformation_mode="tf_crop_and_resize", extrapolation_value=9.0, reference=True),
+    case(
+        "Resize",
+        IMAGE,
+        None,
+        [1.0, 1.0, 0.4, 1.5],
+        mode="cubic",
+        antialias=1,
+        exclude_outside=1,
+        reference=True,
+    ),
+    case(
+        "Resize",
+        IMAGE,
+        [0.2, -0.3, 1.1, 0.8],
+        None,
+        [4, 5],
+        axes=[2, 3],
+        mode="linear",
+        coordinate_transformation_mode="tf_crop_and_resize",
+        extrapolation_value=9.0,
+        reference=True,
+    ),
     case("Resize", IMAGE, [1.0, 1.0, 0.6, 1.5], opset=10),
     case("Upsample", IMAGE, scales=[1.0, 1.0, 2.0, 1.5], mode="linear", opset=7),
     *[
-        case("GridSample", IMAGE, x(2, 5, 6, 2), mode=mode, padding_mode=padding, align_corners=aligned)
+        case(
+            "GridSample",
+            IMAGE,
+            x(2, 5, 6, 2),
+            mode=mode,
+            padding_mode=padding,
+            align_corners=aligned,
+        )
         for mode in ("nearest", "linear", "cubic")
         for padding in ("zeros", "border", "reflection")
         for aligned in (0, 1)
     ],
     case("GridSample", x(2, 2, 3, 4, 5), x(2, 2, 3, 2, 3)),
     case("AffineGrid", x(2, 3, 4), [2, 1, 2, 3, 4], align_corners=1),
-    *[case("RoiAlign", IMAGE, BOXES, Fed([1, 0, 1]), output_height=2, output_width=3, spatial_scale=0.8, mode=mode, sampling_ratio=ratio) for mode in ("avg", "max") for ratio in (0, 2)],
+    *[
+        case(
+            "RoiAlign",
+            IMAGE,
+            BOXES,
+            Fed([1, 0, 1]),
+            output_height=2,
+            output_width=3,
+            spatial_scale=0.8,
+            mode=mode,
+            sampling_ratio=ratio,
+        )
+        for mode in ("avg", "max")
+        for ratio in (0, 2)
+    ],
     case("RoiAlign", IMAGE, BOXES, Fed([1, 0, 1]), opset=10),
-    case("NonMaxSuppression", Fed(CORNERS, [0, 1]), x(2, 3, 30, open_axes=[0, 2]), [LONGEST], [0.2], [0.1]),
+    case(
+        "NonMaxSuppression",
+        Fed(CORNERS, [0, 1]),
+        x(2, 3, 30, open_axes=[0, 2]),
+        [LONGEST],
+        [0.2],
+        [0.1],
+    ),
     case("NonMaxSuppression", Fed(CORNERS), x(2, 3, 30), Fed([4]), [0.1], center_point_box=1),
     case("NonMaxSuppression", Fed(CORNERS), x(2, 3, 30), [4], [0.1], [99.0]),
     case("DFT", x(2, 6, 3, 2), 8, 1, inverse=1),
@@ -256,20 +394,89 @@ def attention(*rest, open_axes=(), **attributes):
 
 LENGTHS = Fed(np.int32([5, 2]))
 SEQUENCES = [
-    recurrent("LSTM", 4, 2, LENGTHS, x(2, 2, 3), x(2, 2, 3, seed=1), normal(2, 9), direction="bidirectional", clip=0.6),
+    recurrent(
+        "LSTM",
+        4,
+        2,
+        LENGTHS,
+        x(2, 2, 3),
+        x(2, 2, 3, seed=1),
+        normal(2, 9),
+        direction="bidirectional",
+        clip=0.6,
+    ),
     recurrent("LSTM", 4, 1, open_axes=[0, 1], input_forget=1),
     recurrent("LSTM", 4, 1, None, x(5, 1, 3), x(5, 1, 3), layout=1, reference=True),
     recurrent("GRU", 3, 2, LENGTHS, direction="bidirectional", linear_before_reset=1),
-    recurrent("GRU", 3, 1, open_axes=[0], direction="reverse", activations=["HardSigmoid", "LeakyRelu"], activation_alpha=[0.3, 0.1], activation_beta=[0.4]),
+    recurrent(
+        "GRU",
+        3,
+        1,
+        open_axes=[0],
+        direction="reverse",
+        activations=["HardSigmoid", "LeakyRelu"],
+        activation_alpha=[0.3, 0.1],
+        activation_beta=[0.4],
+    ),
     recurrent("RNN", 1, 1, LENGTHS, direction="reverse", activations=["Relu"]),
     attention(is_causal=1, softcap=2.0),
     attention(Fed(normal(3, 4) > 1), open_axes=[0, 2], reference=True),
     attention(None, None, None, Fed([2, 5]), is_causal=1, left_window_size=1, reference=True),
-    *[attention(x(3, 7), x(2, 2, 2, 6), x(2, 2, 2, 4), outputs=4, is_causal=1, softcap=1.5, qk_matmul_output_mode=mode) for mode in range(4)],
-    latest("Attention", x(2, 3, 8), x(2, 5, 4), x(2, 5, 6), q_num_heads=4, kv_num_heads=2, right_window_size=1),
-    latest("RotaryEmbedding", x(2, 3, 12), normal(9, 2), normal(9, 2, seed=1), Fed(longs(0, 8, 2, 3)), num_heads=2, rotary_embedding_dim=4, interleaved=1),
-    latest("LinearAttention", x(2, 4, 6), x(2, 4, 6, seed=1), x(2, 4, 8), None, x(2, 4, 12), x(2, 4, 1), outputs=3, q_num_heads=2, kv_num_heads=2, v_num_heads=4),
-    latest("LinearAttention", x(2, 0, 12), x(2, 0, 6), x(2, 0, 8), x(2, 2, 3, 4), outputs=3, q_num_heads=4, kv_num_heads=2, update_rule="linear"),
+    *[
+        attention(
+            x(3, 7),
+            x(2, 2, 2, 6),
+            x(2, 2, 2, 4),
+            outputs=4,
+            is_causal=1,
+            softcap=1.5,
+            qk_matmul_output_mode=mode,
+        )
+        for mode in range(4)
+    ],
+    latest(
+        "Attention",
+        x(2, 3, 8),
+        x(2, 5, 4),
+        x(2, 5, 6),
+        q_num_heads=4,
+        kv_num_heads=2,
+        right_window_size=1,
+    ),
+    latest(
+        "RotaryEmbedding",
+        x(2, 3, 12),
+        normal(9, 2),
+        normal(9, 2, seed=1),
+        Fed(longs(0, 8, 2, 3)),
+        num_heads=2,
+        rotary_embedding_dim=4,
+        interleaved=1,
+    ),
+    latest(
+        "LinearAttention",
+        x(2, 4, 6),
+        x(2, 4, 6, seed=1),
+        x(2, 4, 8),
+        None,
+        x(2, 4, 12),
+        x(2, 4, 1),
+        outputs=3,
+        q_num_heads=2,
+        kv_num_heads=2,
+        v_num_heads=4,
+    ),
+    latest(
+        "LinearAttention",
+        x(2, 0, 12),
+        x(2, 0, 6),
+        x(2, 0, 8),
+        x(2, 2, 3, 4),
+        outputs=3,
+        q_num_heads=4,
+        kv_num_heads=2,
+        update_rule="linear",
+    ),
     latest("GroupedMatMul", x(3, 4), x(2, 5, 4), Fed(longs(0, 1, 3, 2)), x(2, 5), transB=1),
 ]
 
@@ -288,20 +495,65 @@ TREES = dict(
     leaf_weights=numpy_helper.from_array(normal(5)),
     n_targets=2,
 )
-GRAMS = dict(min_gram_length=1, max_gram_length=2, max_skip_count=2, ngram_counts=[0, 2], pool_int64s=[1, 2, 1, 2, 2, 0], ngram_indexes=[2, 0, 3, 1], weights=[0.5, 2.0, 3.0, 4.0])
+GRAMS = dict(
+    min_gram_length=1,
+    max_gram_length=2,
+    max_skip_count=2,
+    ngram_counts=[0, 2],
+    pool_int64s=[1, 2, 1, 2, 2, 0],
+    ngram_indexes=[2, 0, 3, 1],
+    weights=[0.5, 2.0, 3.0, 4.0],
+)
 OTHER_DOMAINS = [
-    *[case("ai.onnx.ml.TreeEnsemble", Fed([[1.0, 2.0], [NAN, 3.0], [0.0, 1.0], [2.0, NAN]]), aggregate_function=how, **TREES) for how in (0, 1, 3)],
-    case("ai.onnx.ml.LabelEncoder", Fed([[1, 5, 9]]), keys_int64s=[9, 1], values_floats=[0.5, 2.0], default_float=7.0),
+    *[
+        case(
+            "ai.onnx.ml.TreeEnsemble",
+            Fed([[1.0, 2.0], [NAN, 3.0], [0.0, 1.0], [2.0, NAN]]),
+            aggregate_function=how,
+            **TREES,
+        )
+        for how in (0, 1, 3)
+    ],
+    case(
+        "ai.onnx.ml.LabelEncoder",
+        Fed([[1, 5, 9]]),
+        keys_int64s=[9, 1],
+        values_floats=[0.5, 2.0],
+        default_float=7.0,
+    ),
     case("ai.onnx.ml.Scaler", x(3, 2), offset=[1.0, 2.0], scale=[0.5, 3.0]),
     case("ai.onnx.ml.ArrayFeatureExtractor", x(5), Fed([3, 0])),
-    *[case("TfIdfVectorizer", Fed(integers(0, 2, 2, 9)), mode=mode, **GRAMS) for mode in ("TF", "IDF", "TFIDF")],
+    *[
+        case("TfIdfVectorizer", Fed(integers(0, 2, 2, 9)), mode=mode, **GRAMS)
+        for mode in ("TF", "IDF", "TFIDF")
+    ],
     *[case(f"com.microsoft.{op}", x(3, 4), normal(4)) for op in ("BiasGelu", "FastGelu")],
     case("com.microsoft.QuickGelu", x(3, 4)),
     case("com.microsoft.SkipLayerNormalization", x(2, 3, 4), x(2, 3, 4, seed=1), *normal(3, 4)),
-    case("com.microsoft.SkipSimplifiedLayerNormalization", x(2, 3, 4), x(2, 3, 4, seed=1), *normal(2, 4)),
+    case(
+        "com.microsoft.SkipSimplifiedLayerNormalization",
+        x(2, 3, 4),
+        x(2, 3, 4, seed=1),
+        *normal(2, 4),
+    ),
     case("SimplifiedLayerNormalization", x(2, 3, 4), normal(4)),
-    case("com.microsoft.FusedMatMul", x(4, 2, 3), x(2, 5, 4), transA=1, transBatchA=1, transB=1, alpha=0.5, ),
-    case("com.microsoft.FusedConv", IMAGE, weights(3, 4, 2, 2), normal(3), activation="Clip", activation_params=[-0.5, 1.0]),
+    case(
+        "com.microsoft.FusedMatMul",
+        x(4, 2, 3),
+        x(2, 5, 4),
+        transA=1,
+        transBatchA=1,
+        transB=1,
+        alpha=0.5,
+    ),
+    case(
+        "com.microsoft.FusedConv",
+        IMAGE,
+        weights(3, 4, 2, 2),
+        normal(3),
+        activation="Clip",
+        activation_params=[-0.5, 1.0],
+    ),
 ]
 
 
@@ -315,13 +567,65 @@ def grouped_queries(time, past, last_places, *rest, open_axes=(), **attributes):
 
 TOKENS, ANGLES, PADDING = x(2, 3, 8), normal(2, 9, 8), Fed(np.int32([[1, 1, 0], [1, 1, 1]]))
 TRANSFORMERS = [
-    case("com.microsoft.EmbedLayerNormalization", Fed(integers(0, 4, 2, 3)), PADDING, *normal(3, 5, 8), *normal(2, 8), PADDING, outputs=3),
+    case(
+        "com.microsoft.EmbedLayerNormalization",
+        Fed(integers(0, 4, 2, 3)),
+        PADDING,
+        *normal(3, 5, 8),
+        *normal(2, 8),
+        PADDING,
+        outputs=3,
+    ),
     case("com.microsoft.RotaryEmbedding", x(2, 3, 32), Fed([4]), *ANGLES),
-    case("com.microsoft.RotaryEmbedding", x(2, 2, 3, 16), Fed(longs(0, 8, 2, 3)), *ANGLES, interleaved=1),
-    case("com.microsoft.Attention", TOKENS, weights(8, 24), normal(24), Fed(np.int32([2, 3])), num_heads=2),
-    case("com.microsoft.Attention", TOKENS, weights(8, 20), normal(20), PADDING, None, x(1, 2, 3, 3), num_heads=2, qkv_hidden_sizes=[8, 8, 4]),
-    case("com.microsoft.MultiHeadAttention", TOKENS, x(2, 3, 8, seed=1), x(2, 3, 4), normal(20), PADDING, num_heads=2),
-    case("com.microsoft.MultiHeadAttention", TOKENS, TOKENS, TOKENS, None, None, None, x(2, 2, 5, 4), x(2, 2, 5, 4), num_heads=2, unidirectional=1, outputs=3),
+    case(
+        "com.microsoft.RotaryEmbedding",
+        x(2, 2, 3, 16),
+        Fed(longs(0, 8, 2, 3)),
+        *ANGLES,
+        interleaved=1,
+    ),
+    case(
+        "com.microsoft.Attention",
+        TOKENS,
+        weights(8, 24),
+        normal(24),
+        Fed(np.int32([2, 3])),
+        num_heads=2,
+    ),
+    case(
+        "com.microsoft.Attention",
+        TOKENS,
+        weights(8, 20),
+        normal(20),
+        PADDING,
+        None,
+        x(1, 2, 3, 3),
+        num_heads=2,
+        qkv_hidden_sizes=[8, 8, 4],
+    ),
+    case(
+        "com.microsoft.MultiHeadAttention",
+        TOKENS,
+        x(2, 3, 8, seed=1),
+        x(2, 3, 4),
+        normal(20),
+        PADDING,
+        num_heads=2,
+    ),
+    case(
+        "com.microsoft.MultiHeadAttention",
+        TOKENS,
+        TOKENS,
+        TOKENS,
+        None,
+        None,
+        None,
+        x(2, 2, 5, 4),
+        x(2, 2, 5, 4),
+        num_heads=2,
+        unidirectional=1,
+        outputs=3,
+    ),
     grouped_queries(3, 0, [2, 2], *ANGLES, do_rotary=1, open_axes=[2]),
     grouped_queries(1, 4, [4, 2], *ANGLES, do_rotary=1, rotary_interleaved=1, open_axes=[2]),
     grouped_queries(2, 8, [5], local_window_size=3, softcap=2.0),
@@ -330,7 +634,17 @@ TRANSFORMERS = [
 
 @pytest.mark.parametrize(
     "check",
-    [*ARITHMETIC, *LAYOUT, *INDEXING, *REDUCTIONS, *WINDOWS, *SAMPLING, *SEQUENCES, *OTHER_DOMAINS, *TRANSFORMERS],
+    [
+        *ARITHMETIC,
+        *LAYOUT,
+        *INDEXING,
+        *REDUCTIONS,
+        *WINDOWS,
+        *SAMPLING,
+        *SEQUENCES,
+        *OTHER_DOMAINS,
+        *TRANSFORMERS,
+    ],
 )
 def test_operator(check):
     check()

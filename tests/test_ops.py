@@ -247,3 +247,7 @@ def test_on_the_executor(name):
 )
 def test_with_open_sizes(name):
     check(*CASES[name], open_axes=(0, 1))
+
+
+def test_expm1_keeps_nan():
+    check(tf.math.expm1, np.float32([np.nan, -np.inf, 0, 0.25, 3]))

@@ -137,3 +137,14 @@ def test_a_variable_that_changes_its_length_is_refused():
     seen = tf.Variable(X[:1], shape=(None, 3), name="seen")
     save(lambda x: seen.assign(tf.concat([seen, x], 0)), X, tracked=[seen])
     assert "changes from f32[1,3] to f32[5,3]" in refusal()
+
+
+def test_a_reshaped_tensor_is_not_overwritten_while_it_is_needed():
+    """LiteRT's own kernels, which take all integer arithmetic, work in place."""
+
+    def program(x):
+        shared = tf.abs(x) + x * x
+        scaled = tf.reshape(shared, [-1]) * tf.range(6)
+        return tf.cumsum(scaled), tf.cumsum(shared)
+
+    check(program, np.int32([[1, -2, 3], [4, 5, -6]]))

@@ -58,7 +58,10 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_int8_stays_close(name, io_type, effort):
     function, least_db, *data = CASES[name]
-    trial, converted = Trial(function, *data), convert(*INT8, "--io-type", io_type, "--effort", effort)
+    trial, converted = (
+        Trial(function, *data),
+        convert(*INT8, "--io-type", io_type, "--effort", effort),
+    )
     for edge in converted.interpreter.get_output_details():
         assert edge["dtype"] == np.dtype(io_type)
     assert trial.sqnr_db(converted) > least_db

@@ -50,7 +50,9 @@ def test_every_mode_from_every_source(mode, source):
         result = convert(*mode_flags(mode), model="model.keras")
     elif source == "onnx":
         g, name = Graph(), "x1"
-        result = converted(g.model(g.MatMul(g.Relu(g.MatMul(Fed(WIDE[:1]), first)), second)), *mode_flags(mode))
+        result = converted(
+            g.model(g.MatMul(g.Relu(g.MatMul(Fed(WIDE[:1]), first)), second)), *mode_flags(mode)
+        )
     else:
         save(lambda x: tf.nn.relu(x @ first) @ second, WIDE[:1])
         convert(output="float.tflite")
@@ -80,7 +82,9 @@ def test_a_tied_table_is_stored_once(mode, with_data):
 def test_every_mode_on_every_kind_of_convolution(mode):
     def network(x):
         x = tf.nn.relu(conv(x, weights(3, 3, 6, 128)))
-        x = conv(tf.nn.depthwise_conv2d(x, normal(3, 3, 128, 1), [1] * 4, "SAME"), weights(1, 1, 128, 32))
+        x = conv(
+            tf.nn.depthwise_conv2d(x, normal(3, 3, 128, 1), [1] * 4, "SAME"), weights(1, 1, 128, 32)
+        )
         return tf.nn.conv2d_transpose(x, weights(3, 3, 4, 32), [1, 16, 16, 4], 2)
 
     assert Trial(network, IMAGES).measure(*mode_flags(mode)) > MODES[mode][1] - 3
@@ -191,5 +195,3 @@ def test_state_is_calibrated_over_calls_in_a_row(flags):
     assert sqnr_db(wanted, [result(x0=row[None])["y0"] for row in ROWS]) > 28
     assert product_types(result) == [("INT8", "INT8")] * 2
     assert ("FLOAT32" in tensor_types(result)) == (not flags)
-
-

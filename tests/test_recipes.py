@@ -91,7 +91,9 @@ def test_a_poor_result_names_the_guilty_layer():
 
 def test_min_sqnr_widens_the_fewest_layers_and_saves_its_choice():
     def network(x):
-        fragile = tf.matmul(x + tf.sin(x[:, :1]) * 300, np.float32(np.eye(40) - 1 / 40), name="fragile")
+        fragile = tf.matmul(
+            x + tf.sin(x[:, :1]) * 300, np.float32(np.eye(40) - 1 / 40), name="fragile"
+        )
         return dense(tf.tanh(dense(fragile, name="second")), 2, name="last")
 
     trial = Trial(network, normal(64, 40))

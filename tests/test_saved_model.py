@@ -129,7 +129,8 @@ def test_no_op_version_differs_from_tensorflows(quantized):
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
         converter.representative_dataset = lambda: ([row[None]] for row in data)
     Path("theirs.tflite").write_bytes(converter.convert())
-    flags = ["--quantize", "int8", "--calibration", "data.npy"] if quantized else []
+    int8 = ["--quantize", "int8", "--calibration", "data.npy", "--integer-only"]
+    flags = int8 if quantized else []
     assert convert(*flags).versions() == Converted("theirs.tflite").versions()
 
 

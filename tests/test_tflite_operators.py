@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from flatbuffers import flexbuffers
-from support import integers, litesmith, normal, trace, weights
+from quantize_support import product_types
+from support import convert, integers, litesmith, normal, sqnr_db, trace, weights
 from tflite_support import (
     assert_all_same,
     assert_meaning,
@@ -52,6 +53,14 @@ def test_operators_that_tensorflow_writes(name):
     with_tensorflow(WRITTEN_BY_TENSORFLOW[name], X, open_axes=[0] * name.endswith(("K", "T")))
     assert name in round_trip(X)
     assert_meaning(X)
+
+
+def test_a_short_loop_stays_a_loop():
+    def step(count, rows):
+        return count + 1, tf.tanh(rows @ weights(4, 4)) + tf.pow(rows, 3.0) / 99
+
+    with_tensorflow(lambda x: tf.while_loop(lambda count, _: count < 9, step, [0, x])[1], X)
+    assert {"WHILE", "POW"} <= set(round_trip(X))
 
 
 def test_loops_and_branches_on_open_shapes():
@@ -330,6 +339,20 @@ def test_lstm(variant):
         options = table("UnidirectionalSequenceLSTMOptions", timeMajor=batch == 3, **shared)
     g.op(name, inputs, [g.output((*x.shape[:-1], outputs))], options)
     check_stateful(g, name, x, 0.02 if variant == "hybrid" else 2e-5)
+
+
+def test_a_fused_lstm_is_opened_to_be_quantized():
+    g = new_model()
+    parts, outputs = lstm_weights(g, False, False, False)
+    inputs = [g.input(X.shape), *parts, state(g, 2, outputs), state(g, 2, 5), *[-1] * 4]
+    options = table("UnidirectionalSequenceLSTMOptions", fusedActivationFunction=4)
+    g.op("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, [g.output((2, 3, outputs))], options)
+    g.save()
+    np.save("data.npy", [X] * 3)
+    model = convert("--quantize", "int8", "--calibration", "data.npy", model="source.tflite")
+    assert set(product_types(model)) == {("INT8", "INT8")}
+    found, expected = (run(path, X, calls=3) for path in ("model.tflite", "source.tflite"))
+    assert sqnr_db(expected, np.array(found)) > 25
 
 
 def test_integer_lstm():

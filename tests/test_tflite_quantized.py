@@ -6,16 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ROOT, integers, litesmith, normal, refusal, sqnr_db
+from support import ROOT, integers, litesmith, normal, sqnr_db
 from tflite_support import load, operators, round_trip, run
 
 DTYPES = {"i8": np.int8, "u8": np.uint8, "i16": np.int16, "i32": np.int32, "i64": np.int64}
 
 
-def save(arguments, body, path="source.tflite"):
+def save(arguments, body):
     Path("model").write_text(f"litesmith-ir 1 func @serving_default({arguments}) {{ {body} }}")
-    if path:
-        litesmith("convert", "model", "-o", path)
+    litesmith("convert", "model", "-o", "source.tflite")
 
 
 def sizes(shape):
@@ -246,10 +245,14 @@ def test_tied_embeddings(bits, sharing, ids):
         ("depthwise %x, %w, f32[32]{0}", (1, 3, 3, 32), 4, "tensor"),
         ("conv %x, %w, f32[6]{0}", (6, 3, 3, 32), 4, "block"),
         ("matmul %x, %w", (32, 8), 8, "channel"),
-        ("dequantize %w", (3, 64), 4, "block"),
     ],
 )
-def test_weights_that_no_kernel_takes_are_refused(op, shape, bits, sharing):
+def test_weights_that_no_kernel_takes_are_dequantized(op, shape, bits, sharing):
     text, _, _ = quantized_weights(shape, bits, sharing)
-    save("%x: f32[1,3,3,32]", f"%w = const {text} %r = {op} return %r", path=None)
-    assert f"no kernel for {op.split()[0]} with" in refusal()
+    save("%x: f32[1,3,3,32]", f"%w = const {text} %r = {op} return %r")
+    assert "DEQUANTIZE" in operators("source.tflite")
+    x = normal(1, 3, 3, 32)
+    np.save("x.npy", x)
+    litesmith("run", "model", "-i", "x.npy", "-o", "y.npz")
+    (expected,) = np.load("y.npz").values()
+    assert sqnr_db(expected, run("source.tflite", x)[0]) > 35

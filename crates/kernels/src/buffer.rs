@@ -42,17 +42,21 @@ impl AsRef<[u8]> for Buffer {
 #[derive(Default)]
 pub struct Pool {
     free: Vec<Buffer>,
+    is_roomy: bool,
 }
 
 impl Pool {
-    /// Bounds the search in `take`, and the memory held when sizes keep changing.
-    const MOST_BUFFERS: usize = 32;
+    /// For work that holds many tensors at once, and then as many of the same sizes again.
+    pub fn roomy() -> Self {
+        Self { is_roomy: true, ..Self::default() }
+    }
 
     /// A buffer with arbitrary contents.
     pub fn take(&mut self, bytes: usize) -> Buffer {
         // The most recently freed buffer is the likeliest to be in cache. A far larger one is
         // left for the tensors that need it.
-        let fits = |buffer: &Buffer| (bytes..=bytes * 16 + 4096).contains(&buffer.capacity());
+        let slack = if self.is_roomy { 4 } else { 16 };
+        let fits = |buffer: &Buffer| (bytes..=bytes * slack + 4096).contains(&buffer.capacity());
         match self.free.iter().rposition(fits) {
             Some(index) => Buffer { len: bytes, ..self.free.remove(index) },
             None => Buffer::zeroed(bytes),
@@ -60,7 +64,8 @@ impl Pool {
     }
 
     pub fn give(&mut self, buffer: Buffer) {
-        if self.free.len() == Self::MOST_BUFFERS {
+        // This bounds the search in `take`, and the memory held when sizes keep changing.
+        if self.free.len() == if self.is_roomy { 512 } else { 32 } {
             self.free.remove(0);
         }
         self.free.push(buffer);

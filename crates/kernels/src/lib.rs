@@ -16,6 +16,7 @@ pub mod quantize;
 pub mod reduce;
 pub mod resize;
 pub mod strided;
+pub mod tails;
 mod transpose;
 pub mod window;
 

@@ -165,29 +165,3 @@ fn merge_rows<const N: usize>(mut rows: [&[f32]; N], least: &mut [f32], greatest
         (least[column], greatest[column]) = (low + 0.0, high + poison);
     }
 }
-
-/// Visits the values that lie outside `[low, high]`, which should be few, and counts those that
-/// are not zero.
-pub fn visit_beyond(
-    cpu: Cpu,
-    values: &[f32],
-    [low, high]: [f32; 2],
-    mut visit: impl FnMut(f32),
-) -> u64 {
-    let (mut nonzero, (chunks, rest)) = (0, values.as_chunks::<LANES>());
-    let mut padded = [0.0; LANES];
-    padded[..rest.len()].copy_from_slice(rest);
-    dispatch!(cpu.level, _ => for chunk in chunks.iter().chain([&padded]) {
-        let (mut beyond, mut count) = (0u32, 0u32);
-        for (lane, &x) in chunk.iter().enumerate() {
-            beyond |= u32::from((x < low) | (x > high)) << lane;
-            count += u32::from(x != 0.0);
-        }
-        nonzero += u64::from(count);
-        while beyond != 0 {
-            visit(chunk[beyond.trailing_zeros() as usize]);
-            beyond &= beyond - 1;
-        }
-    });
-    nonzero
-}

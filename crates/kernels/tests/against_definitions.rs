@@ -2,11 +2,11 @@
 
 use fastrand::Rng;
 use litesmith_kernels::gemm::Epilogue;
-use litesmith_kernels::quantize::{Grids, quantize};
+use litesmith_kernels::quantize::{Grids, best_step, quantize};
 use litesmith_kernels::reduce::{self, Extremes};
 use litesmith_kernels::strided::{self, Layout};
 use litesmith_kernels::window::{self, Window};
-use litesmith_kernels::{Clamp, Cpu, Pool, conv, elementwise};
+use litesmith_kernels::{Clamp, Cpu, Pool, conv, elementwise, fourier, integer, tails};
 
 const CLAMP: Clamp = Clamp { low: -1.5, high: 2.0 };
 
@@ -228,4 +228,125 @@ fn quantizing_rounds_ties_to_even_and_saturates() {
         quantize(cpu, &[0.25, 0.75, 5.0, -1e9, 1e9, -0.8], 1, grids, &mut out);
         assert_eq!(out, [0, 2, -98, -128, 127, -2]);
     }
+}
+
+#[test]
+fn columns_have_their_extremes() {
+    for_cases(60, |cpu, rng| {
+        let (rows, columns) = (rng.usize(1..300), rng.usize(1..50));
+        let mut input = values(rng, rows * columns);
+        let (mut least, mut greatest) =
+            (vec![f32::INFINITY; columns], vec![f32::NEG_INFINITY; columns]);
+        assert!(reduce::merge_columns(cpu, &input, &mut least, &mut greatest));
+        for column in 0..columns {
+            let own = Extremes::of(
+                cpu,
+                &Vec::from_iter(input[column..].iter().step_by(columns).copied()),
+            );
+            assert_eq!((least[column], greatest[column]), (own.min, own.max));
+        }
+        input[rng.usize(..rows * columns)] = f32::NEG_INFINITY;
+        assert!(!reduce::merge_columns(cpu, &input, &mut least, &mut greatest));
+    });
+}
+
+#[test]
+fn tails_sum_what_lies_beyond() {
+    const SHARES: [f32; tails::CUTS] = [0.1, 0.2, 0.3, 0.5, 0.7, 0.9];
+    for_cases(60, |cpu, rng| {
+        let (rows, channels) = (rng.usize(1..150), rng.usize(1..50));
+        let (input, weights) = (values(rng, rows * channels), values(rng, rows * channels));
+        let reach = Vec::from_iter((0..channels).map(|_| [rng.f32(), rng.f32()]));
+        for (channel, found) in
+            tails::tails(cpu, (&input, &weights), &reach, SHARES).iter().enumerate()
+        {
+            let own = || input.iter().zip(&weights).skip(channel).step_by(channels);
+            for (side, sign) in [-1.0, 1.0].into_iter().enumerate() {
+                let excess = |share: f32| {
+                    own()
+                        .map(|(x, weight)| {
+                            weight * (sign * x - share * reach[channel][side]).max(0.0)
+                        })
+                        .sum()
+                };
+                assert_close(&found.excess[side], &SHARES.map(excess), &(rows, channels));
+            }
+            assert_close(
+                &[found.squared_weights],
+                &[own().map(|(_, weight)| weight * weight).sum()],
+                &(rows, channels),
+            );
+        }
+    });
+}
+
+#[test]
+fn mixing_multiplies_by_its_matrices() {
+    for_cases(12, |cpu, rng| {
+        let (block, rows) = (16usize << rng.usize(..3), rng.usize(1..5));
+        let (input, across) = (values(rng, 2 * rows * block), values(rng, rows * rows));
+        let mut found = input.clone();
+        fourier::hadamard(cpu, &mut found, block);
+        fourier::mix_rows(cpu, &mut found, block, &across);
+        let expected = |to: usize| {
+            let term = |from: usize| {
+                let sign = if (to & from & (block - 1)).count_ones().is_multiple_of(2) {
+                    1.0
+                } else {
+                    -1.0
+                };
+                input[to / (rows * block) * rows * block + from]
+                    * sign
+                    * across[to / block % rows * rows + from / block]
+            };
+            (0..rows * block).map(term).sum()
+        };
+        assert_close(&found, &Vec::from_iter((0..input.len()).map(expected)), &(block, rows));
+    });
+}
+
+#[test]
+fn the_best_step_is_the_one_that_the_values_lie_on() {
+    for_cases(20, |cpu, rng| {
+        let (steps, wanted) =
+            (std::array::from_fn(|place| 1.0 + place as f32 / 37.0), rng.usize(..16));
+        let input = Vec::from_iter((0..32).map(|_| rng.i32(-8..8) as f32 * steps[wanted]));
+        assert_eq!(best_step(cpu, &input, None, [-8.0, 7.0], &steps), steps[wanted]);
+    });
+}
+
+#[test]
+fn integer_products_are_exact() {
+    for_cases(20, |cpu, rng| {
+        let [rows, depth, outputs] = [(); 3].map(|()| rng.usize(1..70));
+        let weights = Vec::from_iter((0..outputs * depth).map(|_| rng.i8(-127..=127)));
+        let (input, bias) =
+            (Vec::from_iter((0..rows * depth).map(|_| rng.u8(..))), values(rng, outputs));
+        // Processors whose products saturate compute in floats.
+        let Some(filter) = integer::Filter::new(&weights, vec![1.0 / 256.0; outputs]) else {
+            return;
+        };
+        let (mut found, epilogue) =
+            (vec![0.0; rows * outputs], Epilogue { bias: Some(&bias), clamp: CLAMP });
+        filter.multiply(
+            cpu,
+            &mut Pool::default(),
+            (&input, |row| (1.0 / 512.0, 100 + row as i32)),
+            epilogue,
+            &mut found,
+        );
+        let expected = |at: usize| {
+            let (row, output) = (at / outputs, at % outputs);
+            let pairs = input[row * depth..].iter().zip(&weights[output * depth..][..depth]);
+            let sum: i32 = pairs
+                .map(|(&x, &weight)| (i32::from(x) - 100 - row as i32) * i32::from(weight))
+                .sum();
+            CLAMP.apply(sum as f32 / 131072.0 + bias[output])
+        };
+        assert_close(
+            &found,
+            &Vec::from_iter((0..rows * outputs).map(expected)),
+            &(rows, depth, outputs),
+        );
+    });
 }

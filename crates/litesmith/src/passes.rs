@@ -20,6 +20,7 @@ pub const PASSES: &[(&str, &str)] = &[
     ("recognise", "find activations and normalisations that are spelled out"),
     ("fuse", "move scales, offsets and padding into layers"),
     ("optimize", "inline, recognise, simplify and fuse together"),
+    ("tidy", "optimize, but add no ops, for a .tflite file"),
     ("unroll", "optimize, and unroll loops with large weights too, which quantizing needs"),
     ("execute", "optimize, and fuse activations, for the executor"),
     ("fit", "decompose what the cpu target lacks, and fuse activations"),
@@ -34,6 +35,7 @@ pub fn pass<'a>(name: &str, target: &'a Target) -> Result<Pass<'a>> {
         "recognise" => optimize::recognise(),
         "fuse" => optimize::fuse(),
         "optimize" => optimize::all(),
+        "tidy" => optimize::all_but_growing(),
         "unroll" => optimize::all_for_quantizing(),
         "execute" => optimize::all().into_iter().chain(target.fusing()).collect(),
         "fit" => target.fitting(),
@@ -53,7 +55,7 @@ pub fn apply_pass(
     report: &mut dyn FnMut(Attempt),
 ) -> Result<()> {
     rules.run(graph, report)?;
-    if matches!(name, "simplify" | "optimize" | "unroll" | "execute") {
+    if matches!(name, "simplify" | "optimize" | "tidy" | "unroll" | "execute") {
         optimize::arrange(graph, rules, report)?;
     }
     Ok(())
@@ -81,7 +83,11 @@ pub(crate) fn fit_for_quantizing(module: &mut Module, settings: &Settings) -> Re
     if settings.recipe.mode.activations().is_some() && !settings.only_trained {
         tidying.extend(optimize::for_integers());
     }
-    let fitting = target.fitting().into_iter().map(|rule| rule.sparing(stays_whole)).collect();
+    let mut fitting =
+        Vec::from_iter(target.fitting().into_iter().map(|rule| rule.sparing(stays_whole)));
+    if settings.integer_only {
+        fitting.extend(optimize::without_floats());
+    }
     let passes =
         if settings.recipe.needs_ranges() { vec![tidying, fitting] } else { vec![fitting] };
     for pass in passes.into_iter().map(Pass::new) {

@@ -72,10 +72,10 @@ pub fn convert(
         let source = options.verify.then(|| module.clone());
         let settings = settings.or_else(|| trained_settings(kind, &module));
         let rounds = settings.is_some();
-        let optimize = if settings.as_ref().is_some_and(|settings| settings.recipe.needs_ranges()) {
-            "unroll"
-        } else {
-            "optimize"
+        let optimize = match &settings {
+            Some(settings) if settings.recipe.needs_ranges() => "unroll",
+            None if kind == Source::Tflite => "tidy",
+            _ => "optimize",
         };
         stage(listener, "optimize", None, || run_pass(&mut module, optimize, &mut |_| ()))?;
         let kept = match settings {

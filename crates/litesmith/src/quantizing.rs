@@ -3,9 +3,11 @@
 use std::path::Path;
 
 use litesmith_ir::events::stage;
-use litesmith_ir::{DType, Diagnostic, Function, Module, Op, Origin, ensure, error};
+use litesmith_ir::{
+    DType, Diagnostic, Function, Graph, Module, Op, Origin, SMALLEST_NARROW_WEIGHTS, ensure, error,
+};
 use litesmith_quantize::{
-    Job, Samples, SavedStatistics, Settings, Survey, WithState, prepare, survey,
+    Job, Samples, SavedStatistics, Settings, Survey, WithState, prepare, rotate, survey,
 };
 use litesmith_target::Target;
 
@@ -37,7 +39,8 @@ pub(crate) fn quantize(
     stage(listener, "fit", None, || {
         module.functions.iter_mut().try_for_each(|function| prepare(function, &settings))?;
         settings.recipe.check(module)?;
-        passes::fit_for_quantizing(module, &settings)
+        passes::fit_for_quantizing(module, &settings)?;
+        module.functions.iter_mut().try_for_each(|function| rotate(&mut function.graph, &settings))
     })?;
     if options.calibration.is_some() {
         // What the target cannot run should not cost a calibration to find out.
@@ -85,6 +88,12 @@ pub(crate) fn quantize(
     }
     quantize_variables(module);
     stage(listener, "fit", None, || run_pass(module, "fit", &mut |_| ()))?;
+    if !job.settings.only_trained
+        && !module.functions.iter().any(|function| has_narrow_numbers(&function.graph))
+    {
+        let warning = error!("{} changes nothing in this model", job.settings.recipe.mode.name());
+        listener(Event::Warning(warning.note(format!("it has no layer to compute on integers, or with {SMALLEST_NARROW_WEIGHTS} weights or more"))));
+    }
     if job.settings.recipe.needs_ranges() {
         summary.float_ops = float_ops(module);
     }
@@ -185,6 +194,16 @@ fn quantize_variables(module: &mut Module) {
             }
         }
     }
+}
+
+fn has_narrow_numbers(graph: &Graph) -> bool {
+    let mut found = false;
+    graph.walk(&mut |graph, node| {
+        let is_narrow =
+            |&value: &_| graph.type_of(value).is_quantized() || graph.dtype(value) == DType::F16;
+        found |= graph.op_of(node).operands().iter().chain(graph.results(node)).any(is_narrow);
+    });
+    found
 }
 
 fn float_ops(module: &Module) -> Vec<(&'static str, Origin)> {

@@ -49,9 +49,10 @@ pub fn captures(node: &NodeDef) -> Result<Vec<&str>> {
 impl<'a> Body<'a> {
     pub fn of_graph(graph: &'a Graph) -> Result<Self> {
         let dense = graph.initializers.iter().map(|def| (def.name.as_str(), Source::Dense(def)));
-        let sparse = graph.sparse_initializers.iter().filter_map(|def| {
-            Some((def.values.as_ref()?.name.as_str(), Source::Sparse(def)))
-        });
+        let sparse = graph
+            .sparse_initializers
+            .iter()
+            .filter_map(|def| Some((def.values.as_ref()?.name.as_str(), Source::Sparse(def))));
         let edges = [&graph.inputs[..], &graph.outputs, &graph.inner_edges];
         Self::new(&graph.nodes, dense.chain(sparse).collect(), edges)
     }
@@ -82,7 +83,11 @@ impl<'a> Body<'a> {
     }
 
     /// The nodes need not be sorted in the file.
-    pub fn needed(&self, outputs: &[&'a str], is_given: impl Fn(&str) -> bool) -> Result<Needed<'a>> {
+    pub fn needed(
+        &self,
+        outputs: &[&'a str],
+        is_given: impl Fn(&str) -> bool,
+    ) -> Result<Needed<'a>> {
         #[derive(Clone, Copy, PartialEq)]
         enum Visit {
             Ahead,

@@ -51,7 +51,8 @@ fn map(model: &Path, location: &str) -> Result<Storage> {
     }
     let path = model.with_file_name(location);
     let unreadable = |cause| {
-        Diagnostic::unreadable(&path, cause).help("the model's weights are in that file: keep the two together")
+        Diagnostic::unreadable(&path, cause)
+            .help("the model's weights are in that file: keep the two together")
     };
     let target = path.canonicalize().map_err(unreadable)?;
     let folders: [Option<PathBuf>; 2] = [

@@ -42,7 +42,9 @@ pub fn function<'a>(importer: &mut Importer<'a>, graph: &'a Graph) -> Result<Fun
     let declared = declared.collect::<Vec<_>>();
     let bound = bind(importer, &inputs, declared);
     let mut values = Vec::new();
-    for (item, name) in importer.run(&body, &Scope::default(), bound, &outputs)?.iter().zip(&outputs) {
+    for (item, name) in
+        importer.run(&body, &Scope::default(), bound, &outputs)?.iter().zip(&outputs)
+    {
         match output(importer, item, body.edge(name).and_then(stated)) {
             Ok(value) => values.push(value),
             Err(_) if item.has_failed() => (),
@@ -61,7 +63,11 @@ pub fn function<'a>(importer: &mut Importer<'a>, graph: &'a Graph) -> Result<Fun
     })
 }
 
-fn needed_among<'a>(body: &Body<'a>, inputs: &[&'a str], outputs: &[&'a str]) -> Result<Vec<&'a str>> {
+fn needed_among<'a>(
+    body: &Body<'a>,
+    inputs: &[&'a str],
+    outputs: &[&'a str],
+) -> Result<Vec<&'a str>> {
     let needed = body.needed(outputs, |_| false)?.names;
     Ok(inputs.iter().copied().filter(|name| needed.contains(name)).collect())
 }
@@ -109,7 +115,8 @@ fn bind<'a>(
     let mut bound = Bindings::default();
     for (index, (&name, declared)) in names.iter().zip(declared).enumerate() {
         let item = declared.and_then(|(element, shape)| {
-            let ty = importer.selection.input_shapes.apply(index, name, element.at_edge()?, shape)?;
+            let ty =
+                importer.selection.input_shapes.apply(index, name, element.at_edge()?, shape)?;
             let input = importer.builder.input(ty)?;
             let computed = importer.builder.build(input.cast(element.computed()?))?;
             Ok(importer.constant_if_empty(Item::typed(computed, element)))

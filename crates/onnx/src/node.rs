@@ -121,9 +121,17 @@ impl<'a> Node<'_, 'a> {
     }
 
     /// An input whose rank must lie in a range.
-    pub fn ranked(&mut self, index: usize, ranks: impl std::ops::RangeBounds<usize>) -> Result<Value> {
+    pub fn ranked(
+        &mut self,
+        index: usize,
+        ranks: impl std::ops::RangeBounds<usize>,
+    ) -> Result<Value> {
         let value = self.input(index)?;
-        ensure!(ranks.contains(&self.rank(value)), "input {index} cannot be {}", self.type_of(value));
+        ensure!(
+            ranks.contains(&self.rank(value)),
+            "input {index} cannot be {}",
+            self.type_of(value)
+        );
         Ok(value)
     }
 
@@ -161,7 +169,9 @@ impl<'a> Node<'_, 'a> {
     pub fn listed(&mut self, name: &str, index: usize) -> Result<Option<Vec<i64>>> {
         match self.ints(name) {
             Some(numbers) => Ok(Some(numbers.into())),
-            None => self.has(index).then(|| self.numbers_at(index, &format!("`{name}`"))).transpose(),
+            None => {
+                self.has(index).then(|| self.numbers_at(index, &format!("`{name}`"))).transpose()
+            }
         }
     }
 

@@ -82,7 +82,9 @@ pub fn sparse(files: &mut Files, def: &Sparse) -> Result<Constant> {
     // An index is either flat, or a row of coordinates.
     let sizes = if indices.shape().len() == 1 { vec![count] } else { shape.clone() };
     ensure!(
-        indices.dtype().is_index() && !sizes.is_empty() && indices.len() == values.len() * sizes.len(),
+        indices.dtype().is_index()
+            && !sizes.is_empty()
+            && indices.len() == values.len() * sizes.len(),
         "its indices do not fit its values"
     );
     let mut whole = Tensor::zeros(values.dtype(), &shape);

@@ -10,6 +10,7 @@ pub fn rules() -> Vec<Rule<'static>> {
         divide_by_multiplying,
         merge_constants,
         simplify_power,
+        expand_cube,
         square_difference,
         cancel_negations,
         drop_cast,
@@ -114,13 +115,21 @@ fn simplify_power(r: &mut Rewriter, op: &Binary) -> Rewrite {
     r.floats(exponent)?;
     let formula = match r.number_beside(x, exponent)? {
         2.0 => x.square(),
-        3.0 => x.square() * x,
+
         0.5 => x.sqrt(),
         -0.5 => x.rsqrt(),
         -1.0 => 1.0 / x,
         _ => return Err(Miss::Absent),
     };
     Ok(r.build(formula)?)
+}
+
+/// x ^ 3  =>  square(x) * x
+fn expand_cube(r: &mut Rewriter, op: &Binary) -> Rewrite {
+    let [x, exponent] = op.plain(BinaryKind::Pow)?;
+    r.floats(exponent)?;
+    pattern(r.number_beside(x, exponent)? == 3.0)?;
+    Ok(r.build(x.square() * x)?)
 }
 
 /// square(x - y)  =>  squared_difference(x, y)

@@ -75,6 +75,7 @@ fn cubic(r: &Rewriter, value: Value, x: Value, depth: usize) -> Option<Cubic> {
             match (kind, operand(lhs)?, operand(rhs)?) {
                 (BinaryKind::Add, a, b) => Some(std::array::from_fn(|n| a[n] + b[n])),
                 (BinaryKind::Mul, a, b) => times(a, b),
+                (BinaryKind::Pow, a, [3.0, 0.0, 0.0, 0.0]) => times(a, times(a, a)?),
                 (BinaryKind::Div, a, [c, 0.0, 0.0, 0.0]) => Some(a.map(|a| a / c)),
                 _ => None,
             }

@@ -72,6 +72,12 @@ pub fn all() -> Vec<Rule<'static>> {
     common().chain(stored::rounding()).collect()
 }
 
+/// The same without those that make more ops, for a model that a converter has written already.
+pub fn all_but_growing() -> Vec<Rule<'static>> {
+    let growing = ["unroll_loop", "expand_cube", "simplify_gather_nd"];
+    all().into_iter().filter(|rule| !growing.contains(&rule.name)).collect()
+}
+
 /// Every rule, for a model that will be quantized.
 pub fn all_for_quantizing() -> Vec<Rule<'static>> {
     common().chain(control::unrolling()).chain(stored::keeping_grids()).collect()
@@ -80,6 +86,11 @@ pub fn all_for_quantizing() -> Vec<Rule<'static>> {
 /// Forms that lose less than others when they run on integers.
 pub fn for_integers() -> Vec<Rule<'static>> {
     weights::for_integers()
+}
+
+/// Forms that have integer kernels, for a device that has no others.
+pub fn without_floats() -> Vec<Rule<'static>> {
+    quantized::without_floats()
 }
 
 /// What every file of rules imports.

@@ -5,7 +5,7 @@ use crate::prelude::*;
 use crate::shapes::before_reshape;
 
 pub fn rules() -> Vec<Rule<'static>> {
-    rules![sum_to_mean, recognise_norm, recognise_shifted_norm]
+    rules![sum_to_mean, keep_row_axis, recognise_norm, recognise_shifted_norm]
 }
 
 pub fn before_layout() -> Vec<Rule<'static>> {
@@ -23,6 +23,48 @@ fn sum_to_mean(r: &mut Rewriter, op: &Binary) -> Rewrite {
     r.sole(sum)?;
     crate::algebra::rounding_is_harmless(r)?;
     Ok(r.op(Reduce { kind: ReduceKind::Mean, ..reduce })?)
+}
+
+/// reshape(f(mean(x)))  =>  f(mean(x, keep_dims)), where that is the shape. Exports from PyTorch to
+/// .tflite drop the axis of a normalisation's statistics, and put it back for each use.
+fn keep_row_axis(r: &mut Rewriter, reshape: &Reshape) -> Rewrite {
+    /// From a mean to the shift of a layer normalisation.
+    const LONGEST_CHAIN: usize = 4;
+    fn kept(r: &mut Rewriter, value: Value, steps: usize) -> Rewrite {
+        use {BinaryKind::*, UnaryKind::*};
+        let (op, column) = (r.def::<Op>(value)?, r.result_type());
+        let goes_on = |user| matches!(r.op_of(user), Op::Reshape(_) | Op::Unary(_) | Op::Binary(_));
+        guard(
+            r.users(value).all(goes_on) && !r.outputs().contains(&value),
+            "a statistic has another use",
+        )?;
+        match op {
+            Op::Reduce(Reduce { kind: kind @ ReduceKind::Mean, input, axes, keep_dims: false }) => {
+                let (shape, last) = (r.shape(input), r.rank(input) - 1);
+                let rows =
+                    r.type_of(input).with_shape(shape[..last].iter().cloned().chain([1.into()]));
+                pattern(rows.same_shape(&column) && axes.contains(&last))?;
+                pattern(axes.iter().all(|&axis| axis == last || shape[axis].is(1)))?;
+                Ok(r.reduce(kind, input, &[last], true)?)
+            }
+            Op::Unary(Unary { kind: Rsqrt | Sqrt | Neg, .. })
+            | Op::Binary(Binary { kind: Add | Sub | Mul, .. })
+                if steps > 0 =>
+            {
+                let mut operands = op.operands();
+                for operand in &mut operands {
+                    if r.constant(*operand).is_none() || r.rank(*operand) > 0 {
+                        pattern(r.type_of(*operand).same_shape(r.type_of(value)))?;
+                        *operand = kept(r, *operand, steps - 1)?;
+                    }
+                }
+                Ok(r.op(op.with_leading_operands(&operands))?)
+            }
+            _ => Err(Miss::Absent),
+        }
+    }
+    pattern(r.result_type().channels().is(1) && r.dtype(reshape.input) == DType::F32)?;
+    kept(r, reshape.input, LONGEST_CHAIN)
 }
 
 /// `x` in `mean(x)` along the last axis.
@@ -69,6 +111,12 @@ fn norm_under_root(r: &Rewriter, value: Value) -> Match<Standardize> {
     Ok(Standardize { kind, input, epsilon: Real(epsilon as f32) })
 }
 
+/// Whether a normalisation's statistics are those of `x`. Centring does not change a variance.
+fn is_of(r: &Rewriter, norm: &Standardize, x: Value) -> bool {
+    norm.input == x
+        || norm.kind == StandardizeKind::Layer && centred(r, norm.input).is_ok_and(|own| own == x)
+}
+
 /// The normalisation that multiplies by `factor`, and the constant scale in that, if any.
 fn norm_by_factor(r: &Rewriter, factor: Value) -> Match<(Standardize, Option<Value>)> {
     let (factor, scale) = match r.binary(BinaryKind::Mul, factor) {
@@ -98,8 +146,8 @@ fn recognise_norm(r: &mut Rewriter, op: &Binary) -> Rewrite {
         }
     };
     let x = if norm.kind == StandardizeKind::Layer { centred(r, signal)? } else { signal };
-    guard(x == norm.input, "the statistics are of another tensor")?;
-    let normalized = r.op(norm)?;
+    guard(is_of(r, &norm, x), "the statistics are of another tensor")?;
+    let normalized = r.op(Standardize { input: x, ..norm })?;
     Ok(scale.map_or(Ok(normalized), |scale| r.build(normalized * scale))?)
 }
 
@@ -109,19 +157,23 @@ fn recognise_shifted_norm(r: &mut Rewriter, op: &Binary) -> Rewrite {
     let [scaled, shift] = op.plain(BinaryKind::Add)?;
     let [x, factor] = r.binary(BinaryKind::Mul, scaled)?;
     let (norm, scale) = norm_by_factor(r, factor)?;
-    pattern(norm.kind == StandardizeKind::Layer && norm.input == x)?;
+    pattern(norm.kind == StandardizeKind::Layer && is_of(r, &norm, x))?;
     let is_mean_by_factor = |product: Value, negated: bool| {
-        let [mean, same] = r.binary(BinaryKind::Mul, product)?;
+        let [a, b] = r.binary(BinaryKind::Mul, product)?;
+        let [mean, same] = if a == factor { [b, a] } else { [a, b] };
         let mean = if negated { r.unary(UnaryKind::Neg, mean)? } else { mean };
         guard(averaged(r, mean)? == x && same == factor, "the shift is not that of the mean")
     };
     let offset = match (r.binary(BinaryKind::Sub, shift), r.binary(BinaryKind::Add, shift)) {
         (Ok([offset, product]), _) => is_mean_by_factor(product, false).map(|()| Some(offset))?,
         (_, Ok([product, offset])) => is_mean_by_factor(product, true).map(|()| Some(offset))?,
-        _ => is_mean_by_factor(shift, true).map(|()| None)?,
+        _ => match r.unary(UnaryKind::Neg, shift) {
+            Ok(product) => is_mean_by_factor(product, false).map(|()| None)?,
+            Err(_) => is_mean_by_factor(shift, true).map(|()| None)?,
+        },
     };
     r.sole(scaled).and(r.sole(shift))?;
-    let normalized = r.op(norm)?;
+    let normalized = r.op(Standardize { input: x, ..norm })?;
     let scaled = scale.map_or(Ok(normalized), |scale| r.build(normalized * scale))?;
     Ok(offset.map_or(Ok(scaled), |offset| r.build(scaled + offset))?)
 }

@@ -33,3 +33,13 @@ fn sink_dequantize(r: &mut Rewriter, op: &Op) -> Rewrite {
     let input = r.op(op.with_leading_operands(&[input]))?;
     Ok(r.op(Dequantize { input })?)
 }
+
+pub fn without_floats() -> Vec<Rule<'static>> {
+    rules![square_to_product]
+}
+
+/// square(x)  =>  x * x
+fn square_to_product(r: &mut Rewriter, op: &Unary) -> Rewrite {
+    pattern(op.kind == UnaryKind::Square)?;
+    Ok(r.build(op.input * op.input)?)
+}

@@ -1,13 +1,16 @@
 //! Post-training quantization of a graph that has been fitted to its target.
 //!
-//! `job` runs the steps in order. `prepare` brings the graph into one form, and `survey` measures
-//! every tensor on sample data. `plan` decides which ops run on integers, `equalise` evens out the
-//! channels of what will be rounded, and `ranges` and `clipping` choose what each grid covers.
-//! `rebuild` then makes the quantized graph, with `fitting` choosing each layer's weights to make
-//! up for the errors before it. `assess` measures the result, and `widen` buys accuracy with bits.
+//! `job` goes through the functions, and `trials` through the steps. `prepare` brings the graph
+//! into one form, `rotate` readies a transformer for rounding on the fly, and `survey` measures
+//! every tensor on sample data. `plan` decides which ops run on integers, and `ranges` what can
+//! occur and matters. By what `sensitivity` finds each rounding to cost, `equalise` evens out the
+//! channels and chooses what each grid covers. `rebuild` then makes the quantized graph, with
+//! `fitting` choosing each layer's weights to make up for the errors before it. `assess` measures
+//! the result, `blame` finds the layers that cost most, and `widen` gives those more bits.
 
 mod assess;
-mod clipping;
+mod blame;
+
 mod equalise;
 mod fitting;
 mod grids;
@@ -18,21 +21,21 @@ mod ranges;
 mod rebuild;
 mod recipe;
 mod roles;
+mod rotate;
 mod samples;
+mod sensitivity;
 mod settings;
 mod statistics;
 mod survey;
+mod trials;
 mod widen;
 
 pub use assess::{Assessment, POOR_SQNR_DB};
 pub use job::{Job, Outcome};
 pub use prepare::prepare;
 pub use recipe::Recipe;
+pub use rotate::rotate;
 pub use samples::{Samples, WithState};
 pub use settings::{Effort, IoType, Quantize, Settings};
 pub use statistics::{SavedStatistics, Statistics};
 pub use survey::{Survey, survey};
-
-pub(crate) fn tune(name: &str, default: f32) -> f32 {
-    std::env::var(name).map_or(default, |text| text.parse().unwrap())
-}

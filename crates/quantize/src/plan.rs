@@ -5,7 +5,7 @@ use litesmith_ir::{DType, Graph, Node, Value};
 use litesmith_target::Target;
 
 use crate::roles::{Role, is_delicate, role};
-use crate::{Settings, Statistics};
+use crate::{Quantize, Settings, Statistics};
 
 /// Over this width one step of a softmax's input would change a probability by two thirds. Masks
 /// such as -1e9 make it so.
@@ -68,6 +68,18 @@ impl<'a> Plan<'a> {
     /// The integers that a value is made in.
     pub fn made_in(&self, value: Value) -> Option<DType> {
         self.precision(self.graph.producer(value)?)
+    }
+
+    /// Whether a value is made in int8, or some op takes it so, if only inside its kernel.
+    pub fn is_rounded_to_int8(&self, value: Value) -> bool {
+        let rounds = |user: Node| match self.precision(user) {
+            None if self.graph.op_of(user).weights().is_some() => {
+                let mode = self.settings.recipe.choice(self.graph, user).mode;
+                matches!(mode, Quantize::Dynamic | Quantize::WeightInt4)
+            }
+            precision => precision == Some(DType::I8),
+        };
+        self.made_in(value) == Some(DType::I8) || self.graph.users(value).any(rounds)
     }
 
     /// By value: whether there is a range for it, be that measured, trained or implied.

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use litesmith_ir::ops::*;
 use litesmith_ir::{
-    Builder, Constant, DType, Function, Graph, Node, Origin, Result, Type, Value, Values,
+    Builder, Constant, DType, Function, Graph, Node, Origin, Result, SMALLEST_NARROW_WEIGHTS, Type,
+    Value, Values,
 };
 use litesmith_kernels::reduce::Extremes;
 
@@ -73,6 +74,21 @@ fn twin_tables(graph: &Graph) -> HashMap<Value, Constant> {
     ops().filter_map(twin).collect()
 }
 
+/// Unless it `regrids` activations, only large weights are rounded.
+fn has_layer_to_round(graph: &Graph, regrids: bool) -> bool {
+    let mut found = false;
+    graph.walk(&mut |graph, node| {
+        let op = graph.op_of(node);
+        let operands = op.operands();
+        let mut types = operands.iter().map(|&operand| graph.type_of(operand));
+        let is_large = |ty: &Type| ty.element_count().size() >= Some(SMALLEST_NARROW_WEIGHTS);
+        found |= crate::plan::is_product(op)
+            && (regrids || types.clone().any(is_large))
+            && !types.any(Type::is_quantized);
+    });
+    found
+}
+
 /// `real` in the type that it had before.
 fn closed(b: &mut Builder, real: Value, ty: &Type) -> Result<Value> {
     match ty.quantization.clone().filter(|_| !b.type_of(real).is_quantized()) {
@@ -133,6 +149,16 @@ impl Copy<'_> {
             }
             Op::Gather(gather) if let Some(twin) = self.twins.get(&gather.input) => {
                 operands[0] = b.literal(twin.clone())
+            }
+            // Only the ops that it is made of can be quantized.
+            Op::Kept(Kept { meaning: Some(meaning), .. })
+                if has_layer_to_round(meaning, self.regrids) =>
+            {
+                for (new, old) in operands.iter_mut().zip(old.operands()) {
+                    *new = closed(b, *new, graph.type_of(old))?;
+                }
+                let results = b.inline(&in_floats(meaning, self.regrids, &|_| None)?, &operands)?;
+                return results.into_iter().map(|result| self.opened(b, result)).collect();
             }
             Op::If(_) | Op::While(_) => {
                 for region in op.regions_mut() {

@@ -39,13 +39,18 @@ pub(crate) struct Ranges {
     spans: Vec<Extremes>,
     /// By value: its users cannot tell apart the numbers that lie beyond these.
     relevant: Vec<Extremes>,
+    /// By value: no number beyond these can occur.
+    possible: Vec<Extremes>,
 }
 
 impl Ranges {
     pub fn new(plan: &Plan) -> Self {
         let (graph, count) = (plan.graph, plan.graph.value_count());
-        let mut ranges =
-            Self { spans: vec![Extremes::EMPTY; count], relevant: vec![Extremes::EMPTY; count] };
+        let mut ranges = Self {
+            spans: vec![Extremes::EMPTY; count],
+            relevant: vec![Extremes::EMPTY; count],
+            possible: vec![EVERYTHING; count],
+        };
         graph
             .inputs()
             .iter()
@@ -56,11 +61,11 @@ impl Ranges {
             ranges.relevant[output.index()] = EVERYTHING;
         }
         plan.order.iter().rev().for_each(|&node| ranges.pass_up(plan, node));
-        ranges
-            .spans
-            .iter_mut()
-            .zip(&ranges.relevant)
-            .for_each(|(span, relevant)| *span = within(*span, *relevant));
+        for ((span, relevant), possible) in
+            ranges.spans.iter_mut().zip(&ranges.relevant).zip(&ranges.possible)
+        {
+            *span = within(within(*span, *possible), *relevant);
+        }
         ranges
     }
 
@@ -72,8 +77,16 @@ impl Ranges {
         self.relevant[value.index()]
     }
 
-    pub fn narrow(&mut self, value: Value, span: Extremes) {
-        self.spans[value.index()] = span;
+    /// No number beyond these both occurs and matters.
+    pub fn bounds(&self, value: Value) -> Extremes {
+        within(self.possible[value.index()], self.relevant(value))
+    }
+
+    /// The part of each channel's range that matters.
+    pub fn channels(&self, plan: &Plan, value: Value) -> Vec<Extremes> {
+        let channels = plan.statistics.of(value);
+        let pairs = channels.min.iter().zip(&channels.max);
+        pairs.map(|(&min, &max)| within(between(min, max), self.relevant(value))).collect()
     }
 
     fn measure_weight(&mut self, graph: &Graph, value: Value) {
@@ -88,6 +101,28 @@ impl Ranges {
         if plan.precision(node).is_some() && op.weights().is_none() {
             operands.iter().for_each(|&operand| self.measure_weight(graph, operand));
         }
+        let clamp = op.clamp();
+        let given = |of: &dyn Fn(Value) -> Extremes| {
+            let all = operands.iter().map(|&operand| of(operand));
+            within(all.fold(Extremes::EMPTY, Extremes::merge), between(clamp.low, clamp.high))
+        };
+        let spanned = given(&|operand| self.span(operand));
+        self.possible[graph.results(node)[0].index()] = match (op, role(op, DType::I8)) {
+            (_, Role::Fixed(_)) if op.name() == NormalizeKind::LogSoftmax.name() => {
+                between(f32::NEG_INFINITY, 0.0)
+            }
+            (_, Role::Fixed(grid)) => between(grids::reach(DType::I8, &grid).min, 1.0),
+            (Op::Unary(Unary { kind, .. }), _) if let Some(least) = least_result(*kind) => {
+                between(least, f32::INFINITY)
+            }
+            (_, role) if role.keeps_range(op) && !operands.is_empty() => {
+                given(&|operand| match graph.is_weight(operand) {
+                    true if self.span(operand) != Extremes::EMPTY => self.span(operand),
+                    _ => self.possible[operand.index()],
+                })
+            }
+            _ => between(clamp.low, clamp.high),
+        };
         for &result in graph.results(node).iter().filter(|&&result| !graph.is_weight(result)) {
             self.spans[result.index()] =
                 match (plan.statistics.extremes(result), op, role(op, DType::I8)) {
@@ -95,20 +130,7 @@ impl Ranges {
                         grids::reach(to.dtype, &to.quantization)
                     }
                     (Extremes::EMPTY, _, Role::Fixed(grid)) => grids::reach(DType::I8, &grid),
-                    (Extremes::EMPTY, _, role) if role.keeps_range(op) => {
-                        let all = operands
-                            .iter()
-                            .map(|&operand| self.span(operand))
-                            .fold(Extremes::EMPTY, Extremes::merge);
-                        let clamp = op.activation().or(if let Op::Unary(op) = op {
-                            op.kind.as_activation()
-                        } else {
-                            None
-                        });
-                        clamp
-                            .map(Activation::clamp)
-                            .map_or(all, |clamp| within(all, between(clamp.low, clamp.high)))
-                    }
+                    (Extremes::EMPTY, _, role) if role.keeps_range(op) => spanned,
                     (measured, ..) => measured,
                 };
         }
@@ -124,7 +146,15 @@ impl Ranges {
             _ if op.only_moves() => asked.fill(wanted),
             Op::Unary(Unary { kind, input }) if operands.len() == 1 && saturates(kind) => {
                 let steps = if plan.precision(node) == Some(DType::I8) { 255.0 } else { 65535.0 };
-                asked[0] = unsaturated(kind, self.span(input), steps);
+                // Equalising may give the usual channel steps as fine as if it were the largest.
+                let (mut tops, span) = (plan.statistics.of(input).max.clone(), self.span(input));
+                tops.sort_by(f32::total_cmp);
+                let usual = tops.get(tops.len() / 4).map_or(span.max, |top| (2.0 * top).max(4.0));
+                asked[0] = unsaturated(
+                    kind,
+                    Extremes { max: span.max.min(usual).max(span.min), ..span },
+                    steps,
+                );
             }
             Op::Normalize(Normalize { kind: NormalizeKind::Softmax, input })
                 if plan.precision(node).is_some() =>
@@ -216,6 +246,17 @@ impl Ranges {
         }
         graph.inputs().iter().for_each(|&input| settle(&mut targets, &demands, input));
         targets
+    }
+}
+
+/// A little under the minimum of an activation that has one.
+fn least_result(kind: UnaryKind) -> Option<f32> {
+    match kind {
+        UnaryKind::Gelu | UnaryKind::GeluTanh => Some(-0.1701),
+        UnaryKind::Silu => Some(-0.2785),
+        UnaryKind::HardSwish => Some(-0.375),
+        UnaryKind::Elu => Some(-1.0),
+        _ => None,
     }
 }
 

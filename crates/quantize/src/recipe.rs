@@ -176,6 +176,10 @@ impl Recipe {
 
     /// The mode that a rule gives a node, if one does.
     pub(crate) fn stated_mode(&self, graph: &Graph, node: Node) -> Option<Quantize> {
+        if graph.origin_of(node).names().first().is_some_and(|name| **name == *crate::rotate::TURN)
+        {
+            return Some(Quantize::None);
+        }
         self.rules.iter().rev().find_map(|rule| rule.mode.filter(|_| rule.matches(graph, node)))
     }
 

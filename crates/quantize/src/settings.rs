@@ -81,7 +81,9 @@ pub struct Settings {
 
 /// What an effort allows the steps after the survey.
 pub(crate) struct Budget {
-    /// Samples that clipping and fitting look at.
+    /// Samples that are run backwards.
+    pub probes: usize,
+    /// Samples that weights are fitted on.
     pub samples: usize,
     /// Patches of a layer's input that its weights are fitted to.
     pub rows: usize,
@@ -91,15 +93,10 @@ pub(crate) struct Budget {
 
 impl Effort {
     pub(crate) fn budget(self) -> Option<Budget> {
-        let t = |name, default: usize| crate::tune(name, default as f32) as usize;
         match self {
             Self::Fast => None,
-            Self::Balanced => Some(Budget {
-                samples: t("SAMPLES", 32),
-                rows: t("ROWS", 4096),
-                block: t("BLOCK", 576),
-            }),
-            Self::Thorough => Some(Budget { samples: 100, rows: 32768, block: 4608 }),
+            Self::Balanced => Some(Budget { probes: 8, samples: 16, rows: 2048, block: 384 }),
+            Self::Thorough => Some(Budget { probes: 64, samples: 100, rows: 16384, block: 4608 }),
         }
     }
 }

@@ -32,7 +32,7 @@ impl Channels {
     }
 
     /// Makes room for ranges of `count` channels, or else for one range.
-    fn fit(&mut self, count: usize) {
+    pub fn fit(&mut self, count: usize) {
         if self.seen == 0 {
             (self.min, self.max) = (vec![f32::INFINITY; count], vec![f32::NEG_INFINITY; count]);
         } else if self.min.len() != count {

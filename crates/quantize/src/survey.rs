@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use litesmith_exec::Program;
 use litesmith_ir::events::{Event, Listener};
 use litesmith_ir::{DType, Diagnostic, Graph, Machine, Result, Tensor};
-use litesmith_kernels::Cpu;
+use litesmith_kernels::{Cpu, Pool};
 use rayon::prelude::*;
 
 use crate::samples::spread;
@@ -23,13 +23,14 @@ pub struct Survey {
 pub(crate) fn for_samples<S: Default + Send>(
     samples: &dyn Samples,
     indices: &[usize],
+    pool: fn() -> Pool,
     each: impl Fn(&mut S, &mut Machine, usize, Vec<Tensor>) -> Result<()> + Sync,
 ) -> Result<Vec<S>> {
     let workers = rayon::current_num_threads().min(indices.len());
     let cpu = if workers < rayon::current_num_threads() { Cpu::threaded() } else { Cpu::serial() };
     let queue = Mutex::new(indices.iter());
     let work = |_| -> Result<S, (usize, Diagnostic)> {
-        let (mut state, mut machine) = (S::default(), Machine::new(cpu));
+        let (mut state, mut machine) = (S::default(), Machine { cpu, pool: pool() });
         loop {
             let mut rest = queue.lock().expect("getting a sample does not panic");
             let Some(&index) = rest.next() else { return Ok(state) };
@@ -77,7 +78,7 @@ pub fn survey(
         Ok(())
     };
     let mut all = Survey::default();
-    for seen in for_samples(samples, &Vec::from_iter(0..samples.count()), each)? {
+    for seen in for_samples(samples, &Vec::from_iter(0..samples.count()), Pool::default, each)? {
         all.statistics.merge(seen.statistics);
         all.expected.extend(seen.expected);
     }

@@ -2,12 +2,12 @@
 
 use litesmith_ir::{Result, error};
 
-use crate::assess::Blame;
-use crate::job::{Attempt, Trials};
+use crate::blame::Blame;
+use crate::trials::{Attempt, Trials};
 use crate::{Quantize, Recipe, Settings};
 
 /// Blame is measured on this many samples.
-const BLAMED_ON: usize = 4;
+const BLAMED_ON: usize = 8;
 
 /// The modes that a layer may be given instead, the cheapest first. On a processor floats are
 /// quicker than int16, which XNNPACK lacks.
@@ -26,7 +26,20 @@ fn widened(recipe: &Recipe, layers: &[Blame], mode: Quantize) -> Recipe {
     recipe
 }
 
-/// `first` falls short of `sqnr_db`. Layers are widened in the order of their blame, and their
+/// Those come first that remove most noise for what they would add: time above all, then bytes, and
+/// the conversions around any layer.
+fn by_worth(mut layers: Vec<Blame>) -> Vec<Blame> {
+    let means = [0, 1].map(|kind| {
+        layers.iter().map(|layer| layer.size[kind]).sum::<f64>().max(1.0) / layers.len() as f64
+    });
+    let worth = |layer: &Blame| {
+        layer.noise / (0.02 + layer.size[0] / means[0] + layer.size[1] / means[1] / 16.0)
+    };
+    layers.sort_by(|a, b| worth(b).total_cmp(&worth(a)));
+    layers
+}
+
+/// `first` falls short of `sqnr_db`. Layers are widened in the order of their worth, and their
 /// number is found by doubling it and then halving the gap.
 pub(crate) fn widen(
     trials: &Trials,
@@ -34,7 +47,8 @@ pub(crate) fn widen(
     first: Attempt,
     sqnr_db: f64,
 ) -> Result<Attempt> {
-    let (layers, mut best) = (trials.blame(&first, BLAMED_ON)?, first.assessment);
+    let (layers, mut best) = (by_worth(trials.blame(&first, BLAMED_ON)?), first.assessment);
+
     for &mode in wider_modes(settings) {
         let (mut too_few, mut enough): (usize, Option<(usize, Attempt)>) = (0, None);
         while too_few + 1 < enough.as_ref().map_or(layers.len() + 1, |(count, _)| *count) {

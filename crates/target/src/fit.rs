@@ -2,7 +2,7 @@
 
 mod longs;
 
-use litesmith_ir::ops::{Dequantize, Op};
+use litesmith_ir::ops::{Dequantize, Grid, Op, Quantize, Tag};
 use litesmith_ir::rewrite::{Match, Miss, Rewrite, Rewriter, Rule, pattern};
 use litesmith_ir::{DType, Quantization, Value, Values};
 
@@ -17,7 +17,11 @@ impl Target {
         rules.push(Rule::new("widen_elements", |r, op| self.widen_elements(r, op)));
         rules.push(Rule::new("move_strings_by_index", |r, op| self.move_strings_by_index(r, op)));
         rules.push(Rule::new("reshape_to_fit", |r, op| self.reshape_to_fit(r, op)));
-        rules.push(Rule::new("blocks_to_rows", |r, op| self.blocks_to_rows(r, op)).also_quantized());
+        rules
+            .push(Rule::new("blocks_to_rows", |r, op| self.blocks_to_rows(r, op)).also_quantized());
+        rules.push(
+            Rule::new("decompose_hybrid", |r, op| self.decompose_hybrid(r, op)).also_quantized(),
+        );
         rules.extend(fusion::rules());
         rules
     }
@@ -32,6 +36,27 @@ impl Target {
     fn narrow_long_integers(&self, r: &mut Rewriter, op: &Op) -> Rewrite {
         pattern(self.obstacle(r, r.root()) == Some(Obstacle::Type(DType::I64)))?;
         longs::lower(r, op)?.ok_or(Miss::Absent)
+    }
+
+    /// A product whose mix of floats and grids has no kernel computes in floats, between conversions.
+    fn decompose_hybrid(&self, r: &mut Rewriter, op: &Op) -> Rewrite {
+        let (mut operands, result) = (op.operands(), r.result_type());
+        pattern(op.weights().is_some() || op.tag() == Tag::MatMul)?;
+        pattern(operands.iter().any(|&operand| r.type_of(operand).is_quantized()))?;
+        pattern(matches!(self.obstacle(r, r.root()), Some(Obstacle::Form(_))))?;
+        for operand in &mut operands {
+            *operand = match r.weight(*operand) {
+                _ if !r.type_of(*operand).is_quantized() => *operand,
+                // A bias is no larger in floats.
+                Some(floats) if r.dtype(*operand).width() >= DType::F32.width() => {
+                    r.literal(floats)
+                }
+                _ => r.op(Dequantize { input: *operand })?,
+            };
+        }
+        let input = r.op(op.with_leading_operands(&operands))?;
+        let Some(quantization) = result.quantization else { return Ok(input) };
+        Ok(r.op(Quantize { input, to: Grid { dtype: result.dtype, quantization } })?)
     }
 
     /// Weights that no layer takes with their blocks are dequantized with each block as a channel.

@@ -41,10 +41,6 @@ impl Target {
         Self { name: "cpu", kernels: cpu::kernels() }
     }
 
-    pub fn runs_in_int8(&self, op: &Op) -> bool {
-        self.runs_quantized(op, DType::I8)
-    }
-
     /// Whether the op has a kernel for activations that are quantized to `dtype`.
     pub fn runs_quantized(&self, op: &Op, dtype: DType) -> bool {
         self.kernels.get(op.name()).is_some_and(|kernel| kernel.quantized.contains(&dtype))

@@ -12,7 +12,7 @@ use half::f16;
 use half::slice::HalfFloatSliceExt;
 use litesmith_kernels::reduce::Extremes;
 use litesmith_kernels::strided::{self, Layout};
-use litesmith_kernels::{Cpu, Pool, elementwise};
+use litesmith_kernels::{Cpu, Pool, elementwise, fourier};
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::Xxh3;
 
@@ -26,7 +26,7 @@ const TILE_ROWS: usize = 32;
 /// Constants of up to this many elements are equal if their values are.
 const COMPARED_BY_VALUE: usize = 64;
 
-/// In order: read through `view`, widen to `f32`, multiply by each of `scales`, round.
+/// In order: read through `view`, widen to `f32`, multiply by each of `scales`, mix, round.
 #[derive(Clone)]
 pub struct Constant {
     shape: Extents,
@@ -35,6 +35,7 @@ pub struct Constant {
     view: View,
     widens: bool,
     scales: SmallVec<[ChannelScale; 1]>,
+    mixing: Option<Arc<Mixing>>,
     rounding: Option<Arc<Rounding>>,
 }
 
@@ -43,6 +44,25 @@ pub struct Constant {
 struct ChannelScale {
     factors: Arc<[f32]>,
     run: usize,
+}
+
+/// Each `block` goes through a Hadamard transform, and then each run of blocks through the square
+/// matrix `across`.
+#[derive(PartialEq)]
+struct Mixing {
+    block: usize,
+    across: Vec<f32>,
+}
+
+impl Mixing {
+    fn span(&self) -> usize {
+        self.block * self.across.len().isqrt()
+    }
+
+    fn apply(&self, values: &mut [f32]) {
+        fourier::hadamard(Cpu::serial(), values, self.block);
+        fourier::mix_rows(Cpu::serial(), values, self.block, &self.across);
+    }
 }
 
 #[derive(PartialEq)]
@@ -76,6 +96,7 @@ impl Constant {
             view: View::dense(shape.iter().product()),
             widens: false,
             scales: SmallVec::new(),
+            mixing: None,
             rounding: None,
         })
     }
@@ -125,7 +146,7 @@ impl Constant {
             Some(ChannelScale { run, ..scale.clone() })
         });
         match scales.collect() {
-            Some(scales) if self.rounding.is_none() => {
+            Some(scales) if self.rounding.is_none() && self.mixing.is_none() => {
                 let unscaled = Self { scales: SmallVec::new(), ..self.clone() };
                 Self { scales, ..unscaled.strided(&shape, |layout| layout.permuted(order)) }
             }
@@ -146,7 +167,7 @@ impl Constant {
     pub fn scaled(&self, axis: usize, factors: &[f32]) -> Self {
         assert!(self.dtype() == DType::F32);
         assert!(factors.len() == 1 || factors.len() == self.shape[axis]);
-        let mut scaled = self.clone();
+        let mut scaled = self.unmixed();
         if self.is_empty() {
             return scaled;
         }
@@ -160,6 +181,35 @@ impl Constant {
             None => scaled.scales.push(ChannelScale { factors: factors.into(), run }),
         }
         scaled
+    }
+
+    /// Multiplies each `block` of an `f32` constant by the Hadamard matrix of that size, which is a
+    /// power of two from 16 on, and then each run of blocks by the square matrix `across`.
+    pub fn mixed(&self, block: usize, across: &[f32]) -> Self {
+        let mixing = Mixing { block, across: across.into() };
+        assert!(self.dtype() == DType::F32 && self.len().is_multiple_of(mixing.span()));
+        Self { mixing: Some(mixing.into()), ..self.unmixed() }.in_whole_spans()
+    }
+
+    /// With rows that mixing does not reach across, so that any tile can be evaluated by itself.
+    fn in_whole_spans(mut self) -> Self {
+        let span = self.mixing.as_ref().map_or(1, |mixing| mixing.span());
+        if self.view.is_dense() {
+            let layout = Layout {
+                offset: self.view.layout.offset,
+                ..Layout::dense(&[self.len() / span, span])
+            };
+            self.view = View { sizes: [self.len() / span, span][..].into(), layout };
+        } else if !self.view.sizes[1..].iter().product::<usize>().is_multiple_of(span) {
+            let mixing = self.mixing.take();
+            return Self { mixing, ..self.to_tensor().into() }.in_whole_spans();
+        }
+        self
+    }
+
+    /// The same numbers, from a recipe that steps before mixing can be added to.
+    fn unmixed(&self) -> Self {
+        self.mixing.as_ref().map_or_else(|| self.clone(), |_| self.to_tensor().into())
     }
 
     /// Rounds an `f32` constant to integers of `dtype`.
@@ -200,7 +250,7 @@ impl Constant {
 
     /// Whether the recipe treats all elements alike, wherever they lie.
     fn is_uniform(&self) -> bool {
-        self.scales.is_empty() && self.rounding.is_none()
+        self.scales.is_empty() && self.mixing.is_none() && self.rounding.is_none()
     }
 
     fn only_moves(&self) -> bool {
@@ -250,6 +300,7 @@ impl Constant {
         for ChannelScale { factors, run } in &self.scales {
             elementwise::scale_channels(cpu, values.values_mut(), tile.start, *run, factors);
         }
+        self.mixing.iter().for_each(|mixing| mixing.apply(values.values_mut()));
         let Some(rounding) = &self.rounding else { return values };
         let rounded = rounding.apply(values.values(), tile.start, pool);
         values.recycle(pool);
@@ -342,6 +393,15 @@ impl Constant {
 
     /// The bytes of the element at a flat index, padded with zeros. Cheap for any recipe.
     pub fn element(&self, index: usize) -> u64 {
+        if self.mixing.is_some() {
+            let row = self.view.sizes[1..].iter().product::<usize>();
+            let values =
+                self.evaluate(index / row * row..(index / row + 1) * row, &mut Pool::default());
+            return little_endian(
+                &values.bytes()[index % row * self.dtype().width()..][..self.dtype().width()],
+            );
+        }
+
         let (mut layout, mut rest) = (self.view.layout.clone(), index);
         for (axis, size) in self.view.sizes.iter().enumerate().rev() {
             layout = layout.stepped(axis, rest % size, 1);
@@ -359,8 +419,12 @@ impl Constant {
         let real = self.scales.iter().fold(stored, |real, scale| real * factor(scale));
         let Some(rounding) = &self.rounding else { return real.to_bits().into() };
         let rounded = rounding.apply(&[real], index, &mut Pool::default());
-        rounded.bytes().iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte))
+        little_endian(rounded.bytes())
     }
+}
+
+fn little_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte))
 }
 
 impl From<Tensor> for Constant {
@@ -382,7 +446,8 @@ impl PartialEq for Constant {
         }
         self.storage.as_ptr() == other.storage.as_ptr()
             && (self.stored, self.widens, &self.view) == (other.stored, other.widens, &other.view)
-            && (&self.scales, &self.rounding) == (&other.scales, &other.rounding)
+            && (&self.scales, &self.mixing, &self.rounding)
+                == (&other.scales, &other.mixing, &other.rounding)
     }
 }
 

@@ -6,7 +6,11 @@ use litesmith_tensor::{Constant, DType, Quantization};
 
 fn random_step(rng: &mut Rng, shape: &[usize]) -> Box<dyn Fn(&Constant) -> Constant> {
     let (axis, mut shape) = (rng.usize(..shape.len()), shape.to_vec());
-    match rng.usize(0..4) {
+    match rng.usize(0..5) {
+        4 if shape.iter().product::<usize>().is_multiple_of(48) => {
+            let across = [(); 9].map(|()| rng.f32() - 0.5);
+            Box::new(move |constant| constant.mixed(16, &across))
+        }
         0 => {
             let mut order: Vec<usize> = (0..shape.len()).collect();
             rng.shuffle(&mut order);

@@ -13,12 +13,18 @@ pub fn just_above(threshold: Value) -> Formula {
 impl Builder {
     /// The terms of an interpolation of channels-last `images`: a weighted pixel for each way to take
     /// one tap from each axis. Taps broadcast against each other and the `i32` images that `owners` pick.
-    pub fn weighted_pixels(&mut self, images: Value, owners: Value, axes: &[Vec<Tap>]) -> Result<Vec<Value>> {
+    pub fn weighted_pixels(
+        &mut self,
+        images: Value,
+        owners: Value,
+        axes: &[Vec<Tap>],
+    ) -> Result<Vec<Value>> {
         let mut corners = vec![(owners, None::<Value>)];
         for (axis, taps) in axes.iter().enumerate() {
             let (side, mut extended) = (self.size_of(images, axis + 1)?, Vec::new());
             for (place, share) in taps {
-                let (place, share) = (self.build(place.clone().cast(DType::I32))?, self.build(share.clone())?);
+                let (place, share) =
+                    (self.build(place.clone().cast(DType::I32))?, self.build(share.clone())?);
                 for &(index, weight) in &corners {
                     let weight = weight.map_or(Ok(share), |weight| self.build(weight * share))?;
                     extended.push((self.build(index * side + place)?, Some(weight)));

@@ -112,7 +112,8 @@ pub fn counted_loop<C: AsMut<Builder>>(
         Ok(next.into())
     };
     if b.splat(count) != Some(0.0) {
-        all = while_loop(context, &all, &[&[count], steady].concat(), unfinished, iteration)?.to_vec();
+        all = while_loop(context, &all, &[&[count], steady].concat(), unfinished, iteration)?
+            .to_vec();
     }
     let (carried, stacks) = all[1..].split_at(initial.len());
     Ok((carried.into(), stacks.into()))

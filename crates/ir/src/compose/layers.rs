@@ -24,7 +24,8 @@ impl Builder {
 
     /// Combines one or more values, from the left.
     pub fn combine_all(&mut self, kind: BinaryKind, values: &[Value]) -> Result<Value> {
-        let (&first, rest) = values.split_first().ok_or_else(|| error!("there is nothing to combine"))?;
+        let (&first, rest) =
+            values.split_first().ok_or_else(|| error!("there is nothing to combine"))?;
         rest.iter().try_fold(first, |all, &next| self.build(all.binary(kind, next)))
     }
 
@@ -44,7 +45,12 @@ impl Builder {
 
     /// Local response normalisation: `x / (bias + alpha * energy) ^ beta`, where the energy is that
     /// of the channels within `radius`.
-    pub fn normalize_locally(&mut self, x: Value, radius: usize, constants: [f32; 3]) -> Result<Value> {
+    pub fn normalize_locally(
+        &mut self,
+        x: Value,
+        radius: usize,
+        constants: [f32; 3],
+    ) -> Result<Value> {
         self.normalize_within(x, [radius; 2], constants)
     }
 
@@ -115,7 +121,7 @@ impl Builder {
             && self.rank(grid[0]) <= self.rank(input).min(1)
             && lowest <= 1.0;
         let is_valid = self.type_of(input).quantized(dtype, quantization.clone()).check().is_ok();
-        (fits && is_valid).then(|| FakeQuantize {
+        (fits && is_valid).then_some(FakeQuantize {
             input,
             to: Grid { dtype, quantization },
             narrow: lowest == 1.0,

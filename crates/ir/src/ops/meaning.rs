@@ -201,6 +201,12 @@ impl Op {
         self.clone().activation_mut().copied()
     }
 
+    /// The bounds that the op puts on its result, as an activation or by a fused one.
+    pub fn clamp(&self) -> Clamp {
+        let own = if let Self::Unary(op) = self { op.kind.as_activation() } else { None };
+        self.activation().or(own).map_or(Clamp::NONE, Activation::clamp)
+    }
+
     pub fn activation_mut(&mut self) -> Option<&mut Activation> {
         match self {
             Self::Binary(op) if op.kind.takes_activation() => Some(&mut op.activation),

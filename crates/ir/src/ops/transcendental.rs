@@ -41,7 +41,8 @@ pub(super) fn decompose(b: &mut Builder, kind: UnaryKind, x: Value) -> Result<Op
         }
         UnaryKind::Expm1 => {
             let series = [1.0, 2.0, 6.0, 24.0, 120.0, 720.0].map(f64::recip);
-            x.abs().below(0.25).select(x * Formula::polynomial(x, &series), x.exp() - 1.0)
+            // A NaN takes the series, as XNNPACK's exponential would lose it.
+            x.abs().above(0.25).select(x.exp() - 1.0, x * Formula::polynomial(x, &series))
         }
         UnaryKind::Tan => x.sin() / x.cos(),
         UnaryKind::Asin => x.atan2(cosine),

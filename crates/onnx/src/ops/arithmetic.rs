@@ -52,7 +52,8 @@ fn invert_bits(n: &mut Node) -> Result<Items> {
 fn shift(n: &mut Node) -> Result<Items> {
     let [x, by] = n.inputs()?;
     let (dtype, most) = (n.dtype(x), (8 * n.dtype(x).width() - 1) as f64);
-    let (inside, is_signed) = (by.not_below(0.0).and(by.not_above(most)), dtype.integer_range().0 < 0);
+    let (inside, is_signed) =
+        (by.not_below(0.0).and(by.not_above(most)), dtype.integer_range().0 < 0);
     let left = n.choice("direction", "LEFT RIGHT")? == "LEFT";
     let kind = if left { BinaryKind::ShiftLeft } else { BinaryKind::ShiftRight };
     let shifted = x.binary(kind, inside.clone().select(by, most));
@@ -93,7 +94,8 @@ fn compare(n: &mut Node, kind: CompareKind) -> Result<Items> {
 /// Exporters compare shapes with -1 and with each other. Knowing the outcome keeps later shapes
 /// known, and picks branches.
 fn decided(b: &Builder, kind: CompareKind, sides: [Value; 2], result: Value) -> Option<Tensor> {
-    let (lhs, rhs, shape) = (b.tracked(sides[0])?, b.tracked(sides[1])?, b.type_of(result).extents()?);
+    let (lhs, rhs, shape) =
+        (b.tracked(sides[0])?, b.tracked(sides[1])?, b.type_of(result).extents()?);
     let len: usize = shape.iter().product();
     let outcome = |index: usize| {
         let (x, y) = (&lhs[index % lhs.len()], &rhs[index % rhs.len()]);
@@ -108,7 +110,8 @@ fn decided(b: &Builder, kind: CompareKind, sides: [Value; 2], result: Value) -> 
         };
         (holds || fails).then_some(i64::from(holds))
     };
-    let outcomes: Vec<i64> = (shape.len() <= 1).then(|| (0..len).map(outcome).collect::<Option<_>>())??;
+    let outcomes: Vec<i64> =
+        (shape.len() <= 1).then(|| (0..len).map(outcome).collect::<Option<_>>())??;
     Some(Tensor::from_i64s(DType::Bool, &shape, &outcomes))
 }
 
@@ -121,7 +124,8 @@ fn select(n: &mut Node) -> Result<Items> {
     };
     let choices = (is_shape(on_true) && is_shape(on_false)).then(|| n.integers(condition));
     let Some(choices) = choices.flatten() else { return one(result) };
-    let places: Vec<i64> = (0..).zip(&choices).map(|(i, on)| i + on * choices.len() as i64).collect();
+    let places: Vec<i64> =
+        (0..).zip(&choices).map(|(i, on)| i + on * choices.len() as i64).collect();
     let (both, places) = (n.concat(vec![on_false, on_true], 0)?, n.vector(&places));
     one(n.gather(both, places, 0)?)
 }

@@ -3,14 +3,17 @@
 use super::flow::run_graph;
 use super::prelude::*;
 
-pub const OPS: Table =
-    &[("Attention", attention), ("RotaryEmbedding", rotary)];
+pub const OPS: Table = &[("Attention", attention), ("RotaryEmbedding", rotary)];
 pub const PREVIEW_OPS: Table = &[("FlexAttention", flexible)];
 
 /// From `[batch, time, heads * size]` to `[batch, time, heads, size]`.
 pub fn split_heads(b: &mut Builder, x: Value, heads: usize) -> Result<Value> {
     let width = b.fixed_size(x, 2)?;
-    ensure!(b.rank(x) == 3 && width > 0 && width % heads == 0, "{} is not {heads} heads", b.type_of(x));
+    ensure!(
+        b.rank(x) == 3 && width > 0 && width % heads == 0,
+        "{} is not {heads} heads",
+        b.type_of(x)
+    );
     b.split_axis(x, 2, width / heads)
 }
 
@@ -33,7 +36,8 @@ pub fn join_heads(b: &mut Builder, x: Value) -> Result<Value> {
 /// Multiplies each head of `lhs` by the one of `rhs` that its group shares. A group's heads become
 /// further rows, so that keys and values are not copied.
 fn by_groups(b: &mut Builder, lhs: Value, rhs: Value, transpose_rhs: bool) -> Result<Value> {
-    let product = |b: &mut Builder, lhs| b.op(MatMul { lhs, rhs, transpose_lhs: false, transpose_rhs });
+    let product =
+        |b: &mut Builder, lhs| b.op(MatMul { lhs, rhs, transpose_lhs: false, transpose_rhs });
     if b.shape(lhs)[1].same_as(&b.shape(rhs)[1]) {
         return product(b, lhs);
     }
@@ -48,7 +52,10 @@ fn by_groups(b: &mut Builder, lhs: Value, rhs: Value, transpose_rhs: bool) -> Re
 
 fn scores(n: &mut Node, query: Value, key: Value) -> Result<Value> {
     let size = n.size_of(query, 3)?;
-    let scale = n.float("scale").filter(|&scale| scale != 0.0).map_or(size.cast(DType::F32).rsqrt(), Formula::from);
+    let scale = n
+        .float("scale")
+        .filter(|&scale| scale != 0.0)
+        .map_or(size.cast(DType::F32).rsqrt(), Formula::from);
     let query = n.build(query * scale)?;
     by_groups(n, query, key, true)
 }
@@ -64,11 +71,19 @@ pub struct Visibility {
 
 impl Visibility {
     /// Limits how far behind and ahead of itself a query sees. The first is at key `offset`.
-    pub fn limit(&mut self, b: &mut Builder, [query, key]: [Value; 2], offset: Value, [behind, ahead]: [Option<i64>; 2]) -> Result<()> {
+    pub fn limit(
+        &mut self,
+        b: &mut Builder,
+        [query, key]: [Value; 2],
+        offset: Value,
+        [behind, ahead]: [Option<i64>; 2],
+    ) -> Result<()> {
         let (queries, keys) = (b.indices_along(query, 2)?, key_places(b, key)?);
         let distance = keys - (queries + offset);
         let before = behind.map(|behind| distance.clone().not_below(-behind as f64));
-        for condition in before.into_iter().chain(ahead.map(|ahead| distance.not_above(ahead as f64))) {
+        for condition in
+            before.into_iter().chain(ahead.map(|ahead| distance.not_above(ahead as f64)))
+        {
             self.conditions.push(b.build(condition)?);
         }
         Ok(())
@@ -81,7 +96,11 @@ pub fn key_places(b: &mut Builder, key: Value) -> Result<Value> {
 }
 
 /// The result by head, and the scores at four stages: raw, capped, biased, and as weights.
-pub fn attend(n: &mut Node, [query, key, value]: [Value; 3], visibility: Visibility) -> Result<(Value, [Value; 4])> {
+pub fn attend(
+    n: &mut Node,
+    [query, key, value]: [Value; 3],
+    visibility: Visibility,
+) -> Result<(Value, [Value; 4])> {
     let Visibility { conditions, mut bias, may_be_blind } = visibility;
     let (raw, cap) = (scores(n, query, key)?, n.float_or("softcap", 0.0));
     let capped = if cap > 0.0 { n.build((raw / cap).tanh() * cap)? } else { raw };
@@ -93,7 +112,8 @@ pub fn attend(n: &mut Node, [query, key, value]: [Value; 3], visibility: Visibil
     let biased = bias.map_or(Ok(capped), |bias| n.build(capped + bias))?;
     let (mut logits, mut kept) = (biased, None);
     if let Some(bias) = bias.filter(|_| may_be_blind) {
-        let (is_seen, last) = (n.build(bias.differs(f64::NEG_INFINITY))?, n.type_of(bias).axis(-1)?);
+        let (is_seen, last) =
+            (n.build(bias.differs(f64::NEG_INFINITY))?, n.type_of(bias).axis(-1)?);
         let sees = n.reduce(ReduceKind::Any, is_seen, &[last], true)?;
         if n.splat(sees) != Some(1.0) {
             logits = n.build(capped + sees.select(bias, 0.0))?;
@@ -118,7 +138,8 @@ pub fn recall(n: &mut Node, index: usize, [_, key, value]: &mut [Value; 3]) -> R
 }
 
 fn visibility(n: &mut Node, query: Value, key: Value, past: Value) -> Result<Visibility> {
-    let [behind, ahead] = ["left_window_size", "right_window_size"].map(|name| n.int(name).filter(|&size| size >= 0));
+    let [behind, ahead] =
+        ["left_window_size", "right_window_size"].map(|name| n.int(name).filter(|&size| size >= 0));
     let may_be_blind = n.has(3) || n.has(6) || behind.is_some();
     let (mut seen, mut offset) = (Visibility { may_be_blind, ..Visibility::default() }, past);
     if let Some(lengths) = n.optional(6)? {
@@ -136,7 +157,8 @@ fn visibility(n: &mut Node, query: Value, key: Value, past: Value) -> Result<Vis
         let amounts = [n.index(0), n.build(all - own)?];
         let fill = if is_boolean { 0.0 } else { f64::NEG_INFINITY };
         let mask = if is_boolean { mask } else { n.build(mask.cast(DType::F32))? };
-        let mask = if n.dim(amounts[1]).is(0) { mask } else { n.pad_axis(mask, last, amounts, fill)? };
+        let mask =
+            if n.dim(amounts[1]).is(0) { mask } else { n.pad_axis(mask, last, amounts, fill)? };
         if is_boolean { seen.conditions.push(mask) } else { seen.bias = Some(mask) }
     }
     Ok(seen)
@@ -144,12 +166,24 @@ fn visibility(n: &mut Node, query: Value, key: Value, past: Value) -> Result<Vis
 
 fn attention(n: &mut Node) -> Result<Items> {
     let [query, key, value] = n.inputs()?;
-    let mut heads = [by_head(n, query, "q_num_heads")?, by_head(n, key, "kv_num_heads")?, by_head(n, value, "kv_num_heads")?];
+    let mut heads = [
+        by_head(n, query, "q_num_heads")?,
+        by_head(n, key, "kv_num_heads")?,
+        by_head(n, value, "kv_num_heads")?,
+    ];
     let past = recall(n, 4, &mut heads)?;
     let seen = visibility(n, heads[0], heads[1], past)?;
-    let ((result, stages), mode) = (attend(n, heads, seen)?, n.int("qk_matmul_output_mode").unwrap_or(0));
-    let stage = stages.get(mode as usize).ok_or_else(|| error!("`qk_matmul_output_mode` cannot be {mode}"))?;
-    many([if n.rank(query) == 3 { join_heads(n, result)? } else { result }, heads[1], heads[2], *stage])
+    let ((result, stages), mode) =
+        (attend(n, heads, seen)?, n.int("qk_matmul_output_mode").unwrap_or(0));
+    let stage = stages
+        .get(mode as usize)
+        .ok_or_else(|| error!("`qk_matmul_output_mode` cannot be {mode}"))?;
+    many([
+        if n.rank(query) == 3 { join_heads(n, result)? } else { result },
+        heads[1],
+        heads[2],
+        *stage,
+    ])
 }
 
 fn flexible(n: &mut Node) -> Result<Items> {
@@ -182,17 +216,26 @@ impl Rotation {
     pub fn apply(&self, b: &mut Builder, x: Value, heads_axis: usize) -> Result<Value> {
         let size = b.fixed_size(x, 3)? as i64;
         let turned = self.turned.filter(|&turned| turned != 0).unwrap_or(size);
-        ensure!((2..=size).contains(&turned) && turned % 2 == 0, "it cannot turn {turned} of {size} elements");
+        ensure!(
+            (2..=size).contains(&turned) && turned % 2 == 0,
+            "it cannot turn {turned} of {size} elements"
+        );
         let [cos, sin] = self.tables.map(|table| {
-            let rows = self.positions.map_or(Ok(table), |positions| b.gather(table, positions, 0))?;
+            let rows =
+                self.positions.map_or(Ok(table), |positions| b.gather(table, positions, 0))?;
             ensure!(b.rank(rows) == 3, "its angles cannot be {}", b.type_of(rows));
             let rows = b.slice_axis(rows, 2, [0, turned / 2, 1])?;
             b.expand_dims(rows, heads_axis)
         });
         let (cos, sin, half) = (cos?, sin?, turned / 2);
-        let bounds = if self.interleaved { [[0, turned, 2], [1, turned, 2]] } else { [[0, half, 1], [half, turned, 1]] };
+        let bounds = if self.interleaved {
+            [[0, turned, 2], [1, turned, 2]]
+        } else {
+            [[0, half, 1], [half, turned, 1]]
+        };
         let (first, second) = (b.slice_axis(x, 3, bounds[0])?, b.slice_axis(x, 3, bounds[1])?);
-        let mut parts = vec![b.build(first * cos - second * sin)?, b.build(first * sin + second * cos)?];
+        let mut parts =
+            vec![b.build(first * cos - second * sin)?, b.build(first * sin + second * cos)?];
         if self.interleaved {
             let pairs = b.stack(&parts, 4)?;
             parts = vec![b.merge_with_next(pairs, 3)?];
@@ -205,8 +248,14 @@ impl Rotation {
 }
 
 /// Turns the node's first input. If that is flat, it has `heads` heads.
-pub fn rotate(n: &mut Node, tables: [Value; 2], positions: Option<Value>, heads: Result<usize>) -> Result<Items> {
-    let (x, turned, interleaved) = (n.ranked(0, 3..=4)?, n.int("rotary_embedding_dim"), n.flag("interleaved"));
+pub fn rotate(
+    n: &mut Node,
+    tables: [Value; 2],
+    positions: Option<Value>,
+    heads: Result<usize>,
+) -> Result<Items> {
+    let (x, turned, interleaved) =
+        (n.ranked(0, 3..=4)?, n.int("rotary_embedding_dim"), n.flag("interleaved"));
     let rotation = Rotation { tables, positions, turned, interleaved };
     if n.rank(x) == 4 {
         return one(rotation.apply(n, x, 1)?);
@@ -217,6 +266,7 @@ pub fn rotate(n: &mut Node, tables: [Value; 2], positions: Option<Value>, heads:
 }
 
 fn rotary(n: &mut Node) -> Result<Items> {
-    let ([_, cos, sin], positions, heads) = (n.inputs()?, n.optional(3)?, n.count("num_heads", None));
+    let ([_, cos, sin], positions, heads) =
+        (n.inputs()?, n.optional(3)?, n.count("num_heads", None));
     rotate(n, [cos, sin], positions, heads)
 }

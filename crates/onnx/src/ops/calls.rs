@@ -12,7 +12,8 @@ pub fn inline<'a>(n: &mut Node<'_, 'a>, function: &'a Function) -> Result<Items>
     let recurs = n.importer.callers.iter().any(|&caller| std::ptr::eq(caller, function));
     ensure!(!recurs, "the function {name} calls itself");
     ensure!(n.inputs.len() <= function.inputs.len(), "the function {name} gets too many inputs");
-    let given = n.def.attributes.iter().filter_map(|own| Some((own.name.as_str(), n.resolve(own)?)));
+    let given =
+        n.def.attributes.iter().filter_map(|own| Some((own.name.as_str(), n.resolve(own)?)));
     let defaults = function.defaults.iter().map(|default| (default.name.as_str(), default));
     let scope = Scope {
         prefix: format!("{}{}/", n.scope.prefix, n.def.label()),
@@ -21,7 +22,8 @@ pub fn inline<'a>(n: &mut Node<'_, 'a>, function: &'a Function) -> Result<Items>
     };
     let takes_graph = scope.attributes.iter().any(|(_, attribute)| attribute.graph.is_some());
     ensure!(!takes_graph, "the function {name} takes a graph as an attribute");
-    let bound = function.inputs.iter().enumerate().map(|(i, name)| (name.as_str(), n.item(i))).collect();
+    let bound =
+        function.inputs.iter().enumerate().map(|(i, name)| (name.as_str(), n.item(i))).collect();
     let wanted = function.outputs.iter().enumerate();
     let wanted: Vec<&str> = wanted.map(|(i, name)| if n.wants(i) { name } else { "" }).collect();
     let body = Body::of_function(function)?;
@@ -60,7 +62,8 @@ pub fn custom(n: &mut Node) -> Result<Items> {
 
 /// The attributes as a FlexBuffer map, which is what kernels expect.
 fn options(n: &Node) -> Result<Vec<u8>> {
-    let given = n.def.attributes.iter().filter_map(|own| Some((own.name.as_str(), n.resolve(own)?)));
+    let given =
+        n.def.attributes.iter().filter_map(|own| Some((own.name.as_str(), n.resolve(own)?)));
     let mut builder = flexbuffers::Builder::default();
     let mut map = builder.start_map();
     for (name, value) in BTreeMap::from_iter(given) {

@@ -17,7 +17,8 @@ pub const OPS: Table = &[
         n.give_formula(x.cast(DType::F32).above(threshold).cast(n.dtype(x)))
     }),
     ("Scaler", |n| {
-        let [offset, scale] = ["offset", "scale"].map(|name| list(n, [name, "", ""]).ok_or_else(|| missing(name)));
+        let [offset, scale] =
+            ["offset", "scale"].map(|name| list(n, [name, "", ""]).ok_or_else(|| missing(name)));
         let (offset, scale) = (offset?, scale?);
         apply(n, |x| (x.cast(DType::F32) - offset) * scale)
     }),
@@ -30,7 +31,8 @@ const MOST_GRAM_TAPS: usize = 4096;
 
 fn encode_labels(n: &mut Node) -> Result<Items> {
     let [keys, values] = ["keys", "values"].map(|side| {
-        let [floats, ints, texts, tensor] = ["floats", "int64s", "strings", "tensor"].map(|kind| format!("{side}_{kind}"));
+        let [floats, ints, texts, tensor] =
+            ["floats", "int64s", "strings", "tensor"].map(|kind| format!("{side}_{kind}"));
         match n.tensor(&tensor)? {
             Some(item) => item.tensor(n),
             None => list(n, [&floats, &ints, &texts]).ok_or_else(|| missing(&ints)),
@@ -59,7 +61,8 @@ fn encode_labels(n: &mut Node) -> Result<Items> {
         matches = matches.or(queries.differs(queries).and(keys.differs(keys)));
     }
     let found = n.build(matches.select(places + 1.0, 0.0))?;
-    let (found, default) = (n.reduce(ReduceKind::Max, found, &[last], false)?, n.reshape(default, &[1])?);
+    let (found, default) =
+        (n.reduce(ReduceKind::Max, found, &[last], false)?, n.reshape(default, &[1])?);
     let table = n.concat(vec![default, values], 0)?;
     one(n.gather(table, found, 0)?)
 }
@@ -70,7 +73,8 @@ fn occurrences(b: &mut Builder, x: Value, grams: Value, step: i64) -> Result<Val
     let mut matches = Vec::new();
     for token in 0..length {
         let end = if token == length - 1 { i64::MAX } else { (token + 1 - length) * step };
-        let (seen, wanted) = (b.slice_axis(x, 1, [token * step, end, 1])?, b.index_axis(grams, 1, token)?);
+        let (seen, wanted) =
+            (b.slice_axis(x, 1, [token * step, end, 1])?, b.index_axis(grams, 1, token)?);
         matches.push(b.build(seen.equals(wanted))?);
     }
     let whole = b.combine_all(BinaryKind::And, &matches)?;
@@ -80,19 +84,28 @@ fn occurrences(b: &mut Builder, x: Value, grams: Value, step: i64) -> Result<Val
 
 fn count_grams(n: &mut Node) -> Result<Items> {
     let (input, mode) = (n.ranked(0, 1..=2)?, n.choice("mode", "TF IDF TFIDF")?);
-    let pool = list(n, ["", "pool_int64s", "pool_strings"]).ok_or_else(|| missing("pool_int64s"))?;
-    let [starts, places] = ["ngram_counts", "ngram_indexes"].map(|name| n.ints(name).ok_or_else(|| missing(name)));
+    let pool =
+        list(n, ["", "pool_int64s", "pool_strings"]).ok_or_else(|| missing("pool_int64s"))?;
+    let [starts, places] =
+        ["ngram_counts", "ngram_indexes"].map(|name| n.ints(name).ok_or_else(|| missing(name)));
     let (starts, places, dtype) = (starts?, places?, n.dtype(pool));
     let lengths = n.count("min_gram_length", None)?..=n.count("max_gram_length", None)?;
-    let steps = count("the number of skips", n.int("max_skip_count").unwrap_or(0).saturating_add(1))?;
-    ensure!(steps.saturating_mul(starts.len().pow(2)) <= MOST_GRAM_TAPS, "its n-grams are too long");
+    let steps =
+        count("the number of skips", n.int("max_skip_count").unwrap_or(0).saturating_add(1))?;
+    ensure!(
+        steps.saturating_mul(starts.len().pow(2)) <= MOST_GRAM_TAPS,
+        "its n-grams are too long"
+    );
     let tokens = n.build(input.cast(dtype))?;
     let rows = n.raise_rank(tokens, 2)?;
     let (x, mut counts, mut ids, mut first) = (n.append_axes(rows, 1)?, Vec::new(), Vec::new(), 0);
     for (length, &start) in (1..).zip(starts) {
-        let own = n.slice_axis(pool, 0, [start, starts.get(length).copied().unwrap_or(i64::MAX), 1])?;
+        let own =
+            n.slice_axis(pool, 0, [start, starts.get(length).copied().unwrap_or(i64::MAX), 1])?;
         let grams = n.reshape(own, &[-1, length as i64])?;
-        let own_places = places.get(first..first + n.fixed_size(grams, 0)?).ok_or_else(|| error!("it has too few `ngram_indexes`"))?;
+        let own_places = places
+            .get(first..first + n.fixed_size(grams, 0)?)
+            .ok_or_else(|| error!("it has too few `ngram_indexes`"))?;
         first += own_places.len();
         let counted = lengths.contains(&length) && !own_places.is_empty();
         for step in (1..=if length == 1 { 1 } else { steps }).filter(|_| counted) {
@@ -100,7 +113,8 @@ fn count_grams(n: &mut Node) -> Result<Items> {
             ids.extend(own_places);
         }
     }
-    let width = count("the output's size", places.iter().max().map_or(0, |last| last.saturating_add(1)))?;
+    let width =
+        count("the output's size", places.iter().max().map_or(0, |last| last.saturating_add(1)))?;
     let (counts, ids, count) = (n.concat(counts, 1)?, n.vector(&ids), n.index(width as i64));
     let by_gram = n.swap_last_axes(counts)?;
     let totals = n.op(Segment { kind: SegmentKind::Sum, input: by_gram, ids, count })?;

@@ -160,7 +160,8 @@ fn fold_columns(n: &mut Node) -> Result<Items> {
     let window = Window::new(n, sides.len() + 2, &block)?;
     let sides = sides.into_iter().map(|side| count("a side", side)).collect::<Result<Vec<_>>>()?;
     Type::fixed(DType::F32, &sides).check()?;
-    let (places, mut pixels, mut inside) = (window.places(&sides)?, n.index(0), n.scalar(DType::Bool, 1.0));
+    let (places, mut pixels, mut inside) =
+        (window.places(&sides)?, n.index(0), n.scalar(DType::Bool, 1.0));
     for (axis, &side) in sides.iter().enumerate() {
         let at = window.coordinates(n, &places, axis)?;
         inside = n.build(inside.and(at.not_below(0.0)).and(at.below(side as f64)))?;
@@ -168,7 +169,8 @@ fn fold_columns(n: &mut Node) -> Result<Items> {
     }
     let (ids, taps) = (n.build(inside.select(pixels, -1.0))?, n.fixed_size(pixels, 0)?);
     let apart = n.split_axis(x, 1, taps)?;
-    let (input, count) = (n.transpose(apart, &[2, 3, 0, 1])?, n.index(sides.iter().product::<usize>() as i64));
+    let (input, count) =
+        (n.transpose(apart, &[2, 3, 0, 1])?, n.index(sides.iter().product::<usize>() as i64));
     let sums = n.op(Segment { kind: SegmentKind::Sum, input, ids, count })?;
     let (images, mut sizes) = (n.move_axis(sums, 0, 2)?, n.sizes_of(apart)?);
     sizes.splice(2.., sides.iter().map(|&side| n.index(side as i64)));

@@ -5,7 +5,10 @@ use super::prelude::*;
 pub const OPS: Table = &[
     ("Abs Neg Sign Floor Ceil Round Sqrt Exp Log Sin Cos Tan Tanh Erf Not Expm1 Log1p", alike),
     ("Asin Acos Atan Sinh Cosh Asinh Acosh Atanh", alike),
-    ("Relu Sigmoid Softplus Softsign HardSwish HardSigmoid LeakyRelu ThresholdedRelu Elu", activation),
+    (
+        "Relu Sigmoid Softplus Softsign HardSwish HardSigmoid LeakyRelu ThresholdedRelu Elu",
+        activation,
+    ),
     ("Selu", selu),
     ("Celu", |n| {
         let alpha = n.float_or("alpha", 1.0);
@@ -46,7 +49,12 @@ fn activation(n: &mut Node) -> Result<Items> {
 }
 
 /// The activations that recurrent layers can name too, with their `alpha` and `beta` if given.
-pub fn activate(b: &mut Builder, name: &str, x: Value, [alpha, beta]: [Option<f64>; 2]) -> Result<Value> {
+pub fn activate(
+    b: &mut Builder,
+    name: &str,
+    x: Value,
+    [alpha, beta]: [Option<f64>; 2],
+) -> Result<Value> {
     let formula = match name.to_ascii_lowercase().as_str() {
         "relu" => x.relu(),
         "tanh" => x.tanh(),
@@ -111,7 +119,9 @@ fn is_infinite(n: &mut Node) -> Result<Items> {
 fn shrink(n: &mut Node) -> Result<Items> {
     let (input, bias, limit) = (n.input(0)?, n.float_or("bias", 0.0), n.float_or("lambd", 0.5));
     let (dtype, x) = (n.dtype(input), n.build(input.cast(DType::F32))?);
-    n.give_formula(x.below(-limit).select(x + bias, x.above(limit).select(x - bias, 0.0)).cast(dtype))
+    n.give_formula(
+        x.below(-limit).select(x + bias, x.above(limit).select(x - bias, 0.0)).cast(dtype),
+    )
 }
 
 fn clip(n: &mut Node) -> Result<Items> {

@@ -20,8 +20,14 @@ pub fn run_graph<'a>(
     arguments: &[Item],
 ) -> Result<Items> {
     let (body, inputs) = (Body::of_graph(graph)?, names(&graph.inputs));
-    let has_defaults = inputs.iter().skip(arguments.len()).all(|name| body.sources.contains_key(name));
-    ensure!(inputs.len() >= arguments.len() && has_defaults, "its body takes {} inputs, not {}", inputs.len(), arguments.len());
+    let has_defaults =
+        inputs.iter().skip(arguments.len()).all(|name| body.sources.contains_key(name));
+    ensure!(
+        inputs.len() >= arguments.len() && has_defaults,
+        "its body takes {} inputs, not {}",
+        inputs.len(),
+        arguments.len()
+    );
     let visible = captured.iter().filter(|(name, _)| !body.sources.contains_key(name)).cloned();
     let bound = visible.chain(inputs.into_iter().zip(arguments.iter().cloned())).collect();
     n.importer.run(&body, n.scope, bound, &names(&graph.outputs))
@@ -49,9 +55,16 @@ fn captured_values(n: &Node) -> Vec<Value> {
 }
 
 /// Runs a body on tensors, where `seen` stands for the [`captured_values`].
-fn run_inside<'a>(n: &mut Node<'_, 'a>, graph: &'a Graph, seen: &[Value], arguments: &[Value]) -> Result<Vec<Value>> {
+fn run_inside<'a>(
+    n: &mut Node<'_, 'a>,
+    graph: &'a Graph,
+    seen: &[Value],
+    arguments: &[Value],
+) -> Result<Vec<Value>> {
     let mut seen = seen.iter().copied();
-    let inner = |(name, item): &(&'a str, Item)| (*name, item.with_values(|outer| seen.next().unwrap_or(outer)));
+    let inner = |(name, item): &(&'a str, Item)| {
+        (*name, item.with_values(|outer| seen.next().unwrap_or(outer)))
+    };
     let captured: Captured = n.captured.iter().map(inner).collect();
     let results = run_graph(n, graph, &captured, &many(arguments.iter().copied())?)?;
     results.iter().map(|item| item.tensor(n)).collect()
@@ -85,7 +98,8 @@ fn conditional(n: &mut Node) -> Result<Items> {
 fn repeat<'a>(n: &mut Node<'_, 'a>) -> Result<Items> {
     let carried_count = n.inputs.len().saturating_sub(2);
     let graph = body(n, "body", 1 + carried_count)?;
-    let trips = n.has(0).then(|| n.sizes_at(0)).transpose()?.and_then(|sizes| sizes.first().copied());
+    let trips =
+        n.has(0).then(|| n.sizes_at(0)).transpose()?.and_then(|sizes| sizes.first().copied());
     let (goes_on, heeds_condition) = (n.scalar_or(1, DType::Bool, 1.0)?, n.has(1));
     ensure!(trips.is_some() || heeds_condition, "it never ends");
     if n.inputs.iter().any(|item| matches!(item, Item::Sequence(_))) {
@@ -112,7 +126,11 @@ fn repeat<'a>(n: &mut Node<'_, 'a>) -> Result<Items> {
         n,
         &carried,
         &steady,
-        |n, carried, steady| n.build(trips.map_or(carried[1].into(), |_| carried[1].and(carried[0].below(steady[0])))),
+        |n, carried, steady| {
+            n.build(
+                trips.map_or(carried[1].into(), |_| carried[1].and(carried[0].below(steady[0]))),
+            )
+        },
         |n, carried, steady| {
             let (state, stacks) = carried[2..].split_at(carried_count);
             let mut next = iteration(n, carried[0], state, &steady[1..])?;
@@ -132,10 +150,11 @@ fn repeat<'a>(n: &mut Node<'_, 'a>) -> Result<Items> {
     };
     // With the number of rows known beforehand, shapes stay fixed and the loop can be unrolled.
     let trips = n.build(trips.at_least(0.0) * goes_on.cast(DType::I32))?;
-    let (state, stacks) = counted_loop(n, trips, &initial, &captured, &blanks, |n, counter, state, seen| {
-        let mut carried = iteration(n, counter, state, seen)?.split_off(1);
-        Ok(Step { rows: carried.split_off(carried_count), carried, place: counter })
-    })?;
+    let (state, stacks) =
+        counted_loop(n, trips, &initial, &captured, &blanks, |n, counter, state, seen| {
+            let mut carried = iteration(n, counter, state, seen)?.split_off(1);
+            Ok(Step { rows: carried.split_off(carried_count), carried, place: counter })
+        })?;
     many(state.into_iter().chain(stacks))
 }
 
@@ -146,7 +165,12 @@ fn counter_and_condition(b: &mut Builder, graph: &Graph, counter: Value) -> Resu
     Ok([b.raise_rank(counter, rank(0).unwrap_or(0))?, b.raise_rank(holds, rank(1).unwrap_or(0))?])
 }
 
-fn unrolled<'a>(n: &mut Node<'_, 'a>, graph: &'a Graph, trips: Option<Value>, mut goes_on: Value) -> Result<Items> {
+fn unrolled<'a>(
+    n: &mut Node<'_, 'a>,
+    graph: &'a Graph,
+    trips: Option<Value>,
+    mut goes_on: Value,
+) -> Result<Items> {
     let unknown = || not_constant("with a sequence among its values, the number of iterations");
     let trips = trips.map_or(Some(i64::MAX), |trips| n.dim(trips).fixed()).ok_or_else(unknown)?;
     let (mut state, captured) = (Items::from(&n.inputs[2..]), n.captured.clone());
@@ -155,7 +179,10 @@ fn unrolled<'a>(n: &mut Node<'_, 'a>, graph: &'a Graph, trips: Option<Value>, mu
         if n.has(1) && n.splat(goes_on).ok_or_else(unknown)? == 0.0 {
             break;
         }
-        ensure!(trip < MOST_UNROLLED_TRIPS, "it builds a sequence in over {MOST_UNROLLED_TRIPS} iterations");
+        ensure!(
+            trip < MOST_UNROLLED_TRIPS,
+            "it builds a sequence in over {MOST_UNROLLED_TRIPS} iterations"
+        );
         let counter = n.index(trip);
         let arguments = [many(counter_and_condition(n, graph, counter)?)?, state.clone()].concat();
         let results = run_graph(n, graph, &captured, &arguments)?;
@@ -185,7 +212,8 @@ fn scan(n: &mut Node) -> Result<Items> {
         let own = inputs.iter().map(|&all| n.gather(all, index, 0)).collect::<Result<Vec<_>>>()?;
         scan_one(n, &own, seen)
     };
-    let (batch, zero, steady) = (n.size_of(first, 0)?, n.index(0), [&inputs[..], &captured].concat());
+    let (batch, zero, steady) =
+        (n.size_of(first, 0)?, n.index(0), [&inputs[..], &captured].concat());
     let blanks = one_of_batch(n, zero, &steady)?;
     let (_, stacks) = counted_loop(n, batch, &[], &steady, &blanks, |n, place, _, steady| {
         Ok(Step { carried: Vec::new(), rows: one_of_batch(n, place, steady)?, place })
@@ -195,30 +223,43 @@ fn scan(n: &mut Node) -> Result<Items> {
 
 fn scan_one<'a>(n: &mut Node<'_, 'a>, inputs: &[Value], captured: &[Value]) -> Result<Vec<Value>> {
     let scanned_count = n.count("num_scan_inputs", None)?;
-    let state_count = inputs.len().checked_sub(scanned_count).ok_or_else(|| error!("it has too few inputs"))?;
+    let state_count =
+        inputs.len().checked_sub(scanned_count).ok_or_else(|| error!("it has too few inputs"))?;
     let (graph, (initial, scanned)) = (body(n, "body", state_count)?, inputs.split_at(state_count));
-    let setting = |n: &Node, name: &str, index: usize| n.ints(name).and_then(|all| all.get(index).copied()).unwrap_or(0);
+    let setting = |n: &Node, name: &str, index: usize| {
+        n.ints(name).and_then(|all| all.get(index).copied()).unwrap_or(0)
+    };
     let mut steady = Vec::new();
     for (index, &x) in scanned.iter().enumerate() {
         let axis = n.type_of(x).axis(setting(n, "scan_input_axes", index))?;
-        let backwards = ["scan_input_directions", "directions"].iter().any(|name| setting(n, name, index) != 0);
+        let backwards =
+            ["scan_input_directions", "directions"].iter().any(|name| setting(n, name, index) != 0);
         let rows = n.move_axis(x, axis, 0)?;
         steady.push(if backwards { n.reverse(rows, &[0])? } else { rows });
     }
     steady.extend(captured);
     let step = |n: &mut Node<'_, 'a>, place: Value, state: &[Value], steady: &[Value]| {
         let (scanned, seen) = steady.split_at(scanned_count);
-        let slices = scanned.iter().map(|&rows| n.gather(rows, place, 0)).collect::<Result<Vec<_>>>()?;
+        let slices =
+            scanned.iter().map(|&rows| n.gather(rows, place, 0)).collect::<Result<Vec<_>>>()?;
         let mut carried = run_inside(n, graph, seen, &[state, &slices].concat())?;
         Ok(Step { rows: carried.split_off(state_count), carried, place })
     };
     let (length, zero) = (n.size_of(steady[0], 0)?, n.index(0));
-    let blanks = if graph.outputs.len() > state_count { step(n, zero, initial, &steady)?.rows } else { Vec::new() };
+    let blanks = if graph.outputs.len() > state_count {
+        step(n, zero, initial, &steady)?.rows
+    } else {
+        Vec::new()
+    };
     let (state, stacks) = counted_loop(n, length, initial, &steady, &blanks, step)?;
     let mut results = state.to_vec();
     for (index, rows) in stacks.into_iter().enumerate() {
         let axis = n.type_of(rows).axis(setting(n, "scan_output_axes", index))?;
-        let rows = if setting(n, "scan_output_directions", index) != 0 { n.reverse(rows, &[0])? } else { rows };
+        let rows = if setting(n, "scan_output_directions", index) != 0 {
+            n.reverse(rows, &[0])?
+        } else {
+            rows
+        };
         results.push(n.move_axis(rows, 0, axis)?);
     }
     Ok(results)

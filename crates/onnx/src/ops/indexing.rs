@@ -29,7 +29,9 @@ fn wrapped(b: &mut Builder, indices: Value, size: Value) -> Result<Value> {
     let dtype = b.dtype(indices);
     ensure!(dtype.is_index(), "indices cannot be {dtype}");
     let known = b.integers(indices).map(|all| all.iter().all(|&index| index >= 0));
-    if known.or(b.tracked(indices).map(|all| all.iter().all(|index| index.at_least(0)))) == Some(true) {
+    if known.or(b.tracked(indices).map(|all| all.iter().all(|index| index.at_least(0))))
+        == Some(true)
+    {
         return Ok(indices);
     }
     b.build(indices + indices.below(0.0).cast(dtype) * size.cast(dtype))
@@ -77,7 +79,8 @@ fn gather_slices(n: &mut Node) -> Result<Items> {
     }
     let (mut flat, last) = (n.index(0), n.rank(indices) - 1);
     for place in 0..depth {
-        let (size, own) = (n.size_of(input, batch_axes + place)?, n.index_axis(indices, last, place as i64)?);
+        let (size, own) =
+            (n.size_of(input, batch_axes + place)?, n.index_axis(indices, last, place as i64)?);
         flat = n.build(flat * size + own)?;
     }
     let rest = n.rank(input) - batch_axes - depth;
@@ -111,7 +114,11 @@ fn scatter(n: &mut Node, x: Value, indices: Value, updates: Value) -> Result<Val
     }
     let (own, others) = (n.filled_like(x, 1.0)?, n.filled_like(updates, 1.0)?);
     let counts = n.scatter(own, indices, others, kind)?;
-    n.build(if dtype.is_float() { combined / counts } else { combined.floor_div(counts).cast(dtype) })
+    n.build(if dtype.is_float() {
+        combined / counts
+    } else {
+        combined.floor_div(counts).cast(dtype)
+    })
 }
 
 pub fn scatter_flat(n: &mut Node, x: Value, places: Value, updates: Value) -> Result<Value> {
@@ -142,7 +149,8 @@ fn write_cache(n: &mut Node) -> Result<Items> {
     let [cache, update] = n.inputs()?;
     let (axis, circular) = (n.axis(cache, -2)?, n.choice("mode", "linear circular")? == "circular");
     ensure!(axis > 0 && n.rank(update) == n.rank(cache), "the update does not fit the cache");
-    let (batch, room, length) = (n.size_of(cache, 0)?, n.size_of(cache, axis)?, n.size_of(update, axis)?);
+    let (batch, room, length) =
+        (n.size_of(cache, 0)?, n.size_of(cache, axis)?, n.size_of(update, axis)?);
     let (starts, zero) = (n.optional(2)?, n.index(0));
     let starts = n.build(starts.unwrap_or(zero).cast(DType::I32))?;
     if !circular && n.type_of(starts).element_count().is(1) {
@@ -154,8 +162,10 @@ fn write_cache(n: &mut Node) -> Result<Items> {
     let (shape, places) = (n.join_sizes(&[batch])?, n.count_up_to(room)?);
     let starts = n.op(BroadcastTo { input: starts, shape })?;
     let starts = n.append_axes(starts, 1)?;
-    let step = n.build(if circular { (places - starts).floor_mod(room) } else { places - starts })?;
-    let indices = n.build(step.not_below(0.0).and(step.below(length)).select(step + room, places))?;
+    let step =
+        n.build(if circular { (places - starts).floor_mod(room) } else { places - starts })?;
+    let indices =
+        n.build(step.not_below(0.0).and(step.below(length)).select(step + room, places))?;
     let input = n.concat(vec![cache, update], axis)?;
     n.give(Gather { input, indices, axis, batch_axes: 1 })
 }

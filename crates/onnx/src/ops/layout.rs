@@ -85,7 +85,8 @@ fn squeeze(n: &mut Node) -> Result<Items> {
     let mut axes = match n.listed("axes", 1)?.filter(|axes| !axes.is_empty()) {
         Some(axes) => n.axes_of(n.rank(x), &axes)?,
         None => {
-            let sizes = (0..n.rank(x)).map(|axis| n.fixed_size(x, axis)).collect::<Result<Vec<_>>>()?;
+            let sizes =
+                (0..n.rank(x)).map(|axis| n.fixed_size(x, axis)).collect::<Result<Vec<_>>>()?;
             (0..sizes.len()).filter(|&axis| sizes[axis] == 1).collect()
         }
     };
@@ -124,7 +125,12 @@ fn concat(n: &mut Node) -> Result<Items> {
 }
 
 /// Pieces of stated sizes, which must add up.
-pub fn split_exactly(b: &mut Builder, x: Value, axis: usize, sizes: &[Value]) -> Result<Vec<Value>> {
+pub fn split_exactly(
+    b: &mut Builder,
+    x: Value,
+    axis: usize,
+    sizes: &[Value],
+) -> Result<Vec<Value>> {
     let pieces = b.split(x, axis, sizes)?;
     let total = pieces.iter().fold(Dim::Fixed(0), |sum, &piece| sum + b.shape(piece)[axis].clone());
     let whole = &b.shape(x)[axis];
@@ -158,7 +164,10 @@ fn slice(n: &mut Node) -> Result<Items> {
     let (whole, rank) = ([0, i64::MAX, 1].map(|bound| n.index(bound)), n.rank(input));
     let steps = n.listed_sizes("steps", 4)?.unwrap_or_else(|| vec![whole[2]; starts.len()]);
     let axes = n.listed("axes", 3)?.unwrap_or_else(|| (0..starts.len() as i64).collect());
-    ensure!([starts.len(), ends.len(), steps.len()] == [axes.len(); 3], "its lists differ in length");
+    ensure!(
+        [starts.len(), ends.len(), steps.len()] == [axes.len(); 3],
+        "its lists differ in length"
+    );
     let mut bounds = whole.map(|bound| vec![bound; rank]);
     for (place, axis) in n.axes_of(rank, &axes)?.into_iter().enumerate() {
         let (mut start, step) = (starts[place], steps[place]);

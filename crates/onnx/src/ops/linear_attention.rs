@@ -19,15 +19,21 @@ fn linear_attention(n: &mut Node) -> Result<Items> {
         if own >= heads {
             return Ok(apart);
         }
-        let repeated = n.vector(&Vec::from_iter((0..heads).map(|head| (head * own / heads) as i64)));
+        let repeated =
+            n.vector(&Vec::from_iter((0..heads).map(|head| (head * own / heads) as i64)));
         n.gather(apart, repeated, 2)
     });
     let (query, key, value) = (query?, key?, value?);
     let (key_size, query_heads) = (n.fixed_size(key, 3)?, query_heads.max(heads));
-    let scale = n.float("scale").filter(|&scale| scale != 0.0).unwrap_or((key_size as f64).sqrt().recip());
+    let scale =
+        n.float("scale").filter(|&scale| scale != 0.0).unwrap_or((key_size as f64).sqrt().recip());
     // At each time, every operand is a batch of matrices for each head.
     let query = n.build(query * scale)?;
-    let mut steady = vec![n.split_axis(query, 2, query_heads / heads)?, n.expand_dims(key, 3)?, n.expand_dims(value, 3)?];
+    let mut steady = vec![
+        n.split_axis(query, 2, query_heads / heads)?,
+        n.expand_dims(key, 3)?,
+        n.expand_dims(value, 3)?,
+    ];
     let (decays, corrects) = (rule.contains("gated"), rule.contains("delta"));
     if decays {
         let logarithm = n.input(4)?;
@@ -39,7 +45,11 @@ fn linear_attention(n: &mut Node) -> Result<Items> {
         let rate = n.ranked(5, 3..=3)?;
         steady.push(n.append_axes(rate, 2)?);
     }
-    let (&[batch, length, state_heads, value_size], zero) = (&n.sizes_of(value)?[..], n.scalar(DType::F32, 0.0)) else { unreachable!() };
+    let (&[batch, length, state_heads, value_size], zero) =
+        (&n.sizes_of(value)?[..], n.scalar(DType::F32, 0.0))
+    else {
+        unreachable!()
+    };
     let [state, read] = [key_size, query_heads / heads].map(|rows| {
         let rows = n.index(rows as i64);
         let shape = n.join_sizes(&[batch, state_heads, rows, value_size])?;
@@ -47,18 +57,26 @@ fn linear_attention(n: &mut Node) -> Result<Items> {
     });
     let state = n.optional(3)?.map_or(state, Ok)?;
     let blanks = &[read?, state][..1 + usize::from(n.wants(2))];
-    let (last, stacked) = counted_loop(n, length, &[state], &steady, blanks, |n, time, carried, steady| {
-        let now = steady.iter().map(|&all| n.gather(all, time, 1)).collect::<Result<Vec<_>>>()?;
-        let (state, mut written) = (if decays { n.build(carried[0] * now[3])? } else { carried[0] }, now[2]);
-        if corrects {
-            let held = n.matmul(now[1], state)?;
-            written = n.build((written - held) * now[now.len() - 1])?;
-        }
-        let column = n.swap_last_axes(now[1])?;
-        let state = n.build(state + column * written)?;
-        let rows = [n.matmul(now[0], state)?, state][..blanks.len()].to_vec();
-        Ok(Step { carried: vec![state], rows, place: time })
-    })?;
-    let by_batch = stacked.into_iter().map(|rows| n.move_axis(rows, 0, 1)).collect::<Result<Vec<_>>>()?;
-    many([n.merge_axes(by_batch[0], &[1, 1, 3])?, last[0]].into_iter().chain(by_batch.get(1).copied()))
+    let (last, stacked) =
+        counted_loop(n, length, &[state], &steady, blanks, |n, time, carried, steady| {
+            let now =
+                steady.iter().map(|&all| n.gather(all, time, 1)).collect::<Result<Vec<_>>>()?;
+            let (state, mut written) =
+                (if decays { n.build(carried[0] * now[3])? } else { carried[0] }, now[2]);
+            if corrects {
+                let held = n.matmul(now[1], state)?;
+                written = n.build((written - held) * now[now.len() - 1])?;
+            }
+            let column = n.swap_last_axes(now[1])?;
+            let state = n.build(state + column * written)?;
+            let rows = [n.matmul(now[0], state)?, state][..blanks.len()].to_vec();
+            Ok(Step { carried: vec![state], rows, place: time })
+        })?;
+    let by_batch =
+        stacked.into_iter().map(|rows| n.move_axis(rows, 0, 1)).collect::<Result<Vec<_>>>()?;
+    many(
+        [n.merge_axes(by_batch[0], &[1, 1, 3])?, last[0]]
+            .into_iter()
+            .chain(by_batch.get(1).copied()),
+    )
 }

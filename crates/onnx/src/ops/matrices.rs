@@ -36,12 +36,17 @@ pub fn linear(b: &mut Builder, x: Value, filter: Value, bias: Option<Value>) -> 
     }
     let own = bias.filter(|&bias| b.shape(bias) == &b.shape(filter)[..1]);
     let fused = own.map_or_else(|| b.zero_bias(filter, 0), Ok)?;
-    let result = b.op(FullyConnected { input: x, filter, bias: fused, activation: Activation::None })?;
+    let result =
+        b.op(FullyConnected { input: x, filter, bias: fused, activation: Activation::None })?;
     bias.filter(|_| own.is_none()).map_or(Ok(result), |bias| b.build(result + bias))
 }
 
 /// What the attributes of `Gemm` make of these operands.
-pub fn general_product(n: &mut Node, [x, weights]: [Value; 2], bias: Option<Value>) -> Result<Value> {
+pub fn general_product(
+    n: &mut Node,
+    [x, weights]: [Value; 2],
+    bias: Option<Value>,
+) -> Result<Value> {
     ensure!(n.rank(weights) == 2, "the weights cannot be {}", n.type_of(weights));
     let x = if n.flag("transA") && n.rank(x) > 1 { n.swap_last_axes(x)? } else { x };
     let filter = if n.flag("transB") { weights } else { n.swap_last_axes(weights)? };
@@ -103,9 +108,11 @@ fn determinant(n: &mut Node) -> Result<Items> {
     for left in (1..=size).rev() {
         let column = n.index_axis(x, 2, 0)?;
         let magnitudes = n.build(column.abs())?;
-        let best = n.op(ArgReduce { kind: ArgKind::Max, input: magnitudes, axis: 1, to: DType::I32 })?;
+        let best =
+            n.op(ArgReduce { kind: ArgKind::Max, input: magnitudes, axis: 1, to: DType::I32 })?;
         let (rows, chosen) = (n.indices_along(column, 1)?, n.append_axes(best, 1)?);
-        let indices = n.build(rows.equals(0.0).select(chosen, rows * rows.differs(chosen).cast(DType::I32)))?;
+        let indices =
+            n.build(rows.equals(0.0).select(chosen, rows * rows.differs(chosen).cast(DType::I32)))?;
         let swapped = n.op(Gather { input: x, indices, axis: 1, batch_axes: 1 })?;
         let top = n.slice_axis(swapped, 1, [0, 1, 1])?;
         let pivot = n.slice_axis(top, 2, [0, 1, 1])?;

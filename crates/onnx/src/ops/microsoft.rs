@@ -25,7 +25,8 @@ pub const OPS: Table = &[
     ("FusedConv", |n| {
         let ([x, filter], bias, skip) = (n.inputs()?, n.optional(2)?, n.optional(3)?);
         let result = convolution::convolve(n, x, filter, bias)?;
-        let (result, given) = (plus(n, result, skip)?, n.floats("activation_params").unwrap_or(&[]));
+        let (result, given) =
+            (plus(n, result, skip)?, n.floats("activation_params").unwrap_or(&[]));
         activated(n, result, [0, 1].map(|place| given.get(place).map(|&number| number.into())))
     }),
     ("QuantizeLinear", quantized::quantize_linear),
@@ -92,7 +93,8 @@ fn activated(n: &mut Node, x: Value, given: [Option<f64>; 2]) -> Result<Items> {
 fn skip_norm(n: &mut Node, kind: StandardizeKind) -> Result<Items> {
     ensure!(!n.wants(1) && !n.wants(2), "its statistics are only for training");
     let ([x, skip, scale], has_offset) = (n.inputs()?, kind == StandardizeKind::Layer);
-    let (offset, bias) = if has_offset { (n.optional(3)?, n.optional(4)?) } else { (None, n.optional(3)?) };
+    let (offset, bias) =
+        if has_offset { (n.optional(3)?, n.optional(4)?) } else { (None, n.optional(3)?) };
     let sum = plus(n, x, bias)?;
     let (sum, epsilon) = (n.build(sum + skip)?, n.float_or("epsilon", 1e-12));
     let axis = n.type_of(sum).axis(-1)?;
@@ -131,7 +133,8 @@ fn as_float_op(n: &mut Node, operands: &[Value]) -> Result<Value> {
 /// A product with rows of packed unsigned integers, which have a scale for each block.
 fn narrow_product(n: &mut Node) -> Result<Items> {
     let ([x, packed, scale], bias) = (n.inputs()?, n.optional(5)?);
-    let (depth, outputs, block) = (n.count("K", None)?, n.count("N", None)?, n.count("block_size", None)?);
+    let (depth, outputs, block) =
+        (n.count("K", None)?, n.count("N", None)?, n.count("block_size", None)?);
     let (bits, blocks) = (n.count("bits", Some(4))?, depth.div_ceil(block));
     let element = match bits {
         2 => Element::UINT2,
@@ -142,18 +145,24 @@ fn narrow_product(n: &mut Node) -> Result<Items> {
     ensure!(!n.has(4), "`g_idx` is not supported");
     let rows = |n: &mut Node, packed: Value, width: usize| {
         let bytes = n.constant(packed).filter(|bytes| bytes.dtype() == DType::U8);
-        let bytes = bytes.ok_or_else(|| not_constant("its packed weights and zero points"))?.to_tensor();
+        let bytes =
+            bytes.ok_or_else(|| not_constant("its packed weights and zero points"))?.to_tensor();
         let codes = unpacked(bytes.bytes(), bits, DType::U8, bytes.len() * 8 / bits);
         let codes = n.literal(Constant::new(&[codes.len()], &codes));
-        let padded = n.reshape(codes, &[outputs as i64, (width * bits).next_multiple_of(8) as i64 / bits as i64])?;
+        let padded = n.reshape(
+            codes,
+            &[outputs as i64, (width * bits).next_multiple_of(8) as i64 / bits as i64],
+        )?;
         n.slice_axis(padded, 1, [0, width as i64, 1])
     };
     let zero = match n.optional(3)? {
         Some(packed) => rows(n, packed, blocks)?,
         None => n.scalar(DType::U8, f64::from(1 << (bits - 1))),
     };
-    let (scale, weights) = (n.reshape(scale, &[outputs as i64, blocks as i64])?, rows(n, packed, blocks * block)?);
-    let filter = Levels { scale, zero, element, axis: 1, block: Some(block) }.reals(n, &Item::Tensor(weights))?;
+    let (scale, weights) =
+        (n.reshape(scale, &[outputs as i64, blocks as i64])?, rows(n, packed, blocks * block)?);
+    let filter = Levels { scale, zero, element, axis: 1, block: Some(block) }
+        .reals(n, &Item::Tensor(weights))?;
     let filter = n.slice_axis(filter, 1, [0, depth as i64, 1])?;
     one(linear(n, x, filter, bias)?)
 }

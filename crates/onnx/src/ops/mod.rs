@@ -113,7 +113,8 @@ pub fn convert(n: &mut Node) -> Result<Items> {
     }
     let Some(&translation) = TRANSLATIONS.get(&[domain, op]) else { return calls::custom(n) };
     let (_, versions, _) = DOMAINS.iter().find(|row| row.0 == domain).expect("it has operators");
-    let has_changed = domain.is_empty() && n.version < 7 && CHANGED_BY_7.split(' ').any(|name| name == op);
+    let has_changed =
+        domain.is_empty() && n.version < 7 && CHANGED_BY_7.split(' ').any(|name| name == op);
     if has_changed || !versions.contains(&n.version) {
         let (first, last) = (if domain.is_empty() { 7 } else { *versions.start() }, versions.end());
         let set = format!("{domain} operator set {}", n.version);

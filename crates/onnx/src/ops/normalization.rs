@@ -5,7 +5,9 @@ use super::windows::channels_last;
 
 pub const OPS: Table = &[
     ("Softmax", |n| along_classes(n, |b, x, axis| b.normalize(NormalizeKind::Softmax, x, axis))),
-    ("LogSoftmax", |n| along_classes(n, |b, x, axis| b.normalize(NormalizeKind::LogSoftmax, x, axis))),
+    ("LogSoftmax", |n| {
+        along_classes(n, |b, x, axis| b.normalize(NormalizeKind::LogSoftmax, x, axis))
+    }),
     ("BatchNormalization", batch_norm),
     ("LayerNormalization", |n| layer_norm(n, StandardizeKind::Layer)),
     ("RMSNormalization SimplifiedLayerNormalization", |n| layer_norm(n, StandardizeKind::Rms)),
@@ -59,7 +61,8 @@ pub fn affine(b: &mut Builder, x: Value, scale: Value, offset: Option<Value>) ->
 
 fn batch_norm(n: &mut Node) -> Result<Items> {
     let ([x, scale, offset, mean, variance], epsilon) = (n.inputs()?, epsilon(n));
-    let trains = n.flag("training_mode") || n.def.outputs.iter().skip(1).any(|name| !name.is_empty());
+    let trains =
+        n.flag("training_mode") || n.def.outputs.iter().skip(1).any(|name| !name.is_empty());
     if trains {
         return Err(error!("it is in training mode").help("export the model for inference"));
     }
@@ -102,7 +105,8 @@ fn group_norm(n: &mut Node) -> Result<Items> {
         let grouped = n.split_axis(places, 2, channels / groups)?;
         let [mean, variance] = n.moments(grouped, &[1, 3])?;
         let [scale, offset] = [scale, offset].map(|each| n.reshape(each, &[groups as i64, -1]));
-        let result = n.build((grouped - mean) * ((variance + epsilon).rsqrt() * scale?) + offset?)?;
+        let result =
+            n.build((grouped - mean) * ((variance + epsilon).rsqrt() * scale?) + offset?)?;
         n.reshape_like(result, x)
     })?)
 }
@@ -121,7 +125,8 @@ fn mean_variance_norm(n: &mut Node) -> Result<Items> {
 pub fn norm(b: &mut Builder, x: Value, order: f64, axes: &[usize]) -> Result<Value> {
     let magnitudes = b.build(x.abs())?;
     let largest = b.reduce(ReduceKind::Max, magnitudes, axes, true)?;
-    let unit = b.build(largest.above(0.0).and(largest.below(f64::INFINITY)).select(largest, 1.0))?;
+    let unit =
+        b.build(largest.above(0.0).and(largest.below(f64::INFINITY)).select(largest, 1.0))?;
     let powers = b.build((magnitudes / unit).pow(order))?;
     let sum = b.reduce(ReduceKind::Sum, powers, axes, true)?;
     b.build(sum.pow(order.recip()) * unit)

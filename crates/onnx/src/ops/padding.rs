@@ -18,7 +18,9 @@ fn crop(n: &mut Node, mut x: Value, amounts: &[[Value; 2]]) -> Result<Value> {
 }
 
 fn additions(b: &mut Builder, amounts: &[[Value; 2]]) -> Result<Vec<[Value; 2]>> {
-    let added = |&[before, after]: &[Value; 2]| Ok([b.build(before.at_least(0.0))?, b.build(after.at_least(0.0))?]);
+    let added = |&[before, after]: &[Value; 2]| {
+        Ok([b.build(before.at_least(0.0))?, b.build(after.at_least(0.0))?])
+    };
     amounts.iter().map(added).collect()
 }
 
@@ -27,7 +29,12 @@ fn rows(n: &mut Node, amounts: &[[Value; 2]]) -> Result<Value> {
     n.reshape(flat, &[amounts.len() as i64, 2])
 }
 
-pub fn pad_or_crop(n: &mut Node, mut x: Value, amounts: &[[Value; 2]], fill: Value) -> Result<Value> {
+pub fn pad_or_crop(
+    n: &mut Node,
+    mut x: Value,
+    amounts: &[[Value; 2]],
+    fill: Value,
+) -> Result<Value> {
     // What one end adds, the other may cut off.
     let added = additions(n, amounts)?;
     if added.as_flattened().iter().any(|&amount| !n.dim(amount).is(0)) {
@@ -41,7 +48,12 @@ fn pad(n: &mut Node) -> Result<Items> {
     let (x, listed) = (n.input(0)?, n.listed_sizes("pads", 1)?.ok_or_else(|| missing("pads"))?);
     let (rank, dtype) = (n.rank(x), n.dtype(x));
     let axes = n.listed("axes", 3)?.unwrap_or_else(|| (0..rank as i64).collect());
-    ensure!(listed.len() == 2 * axes.len(), "it has {} amounts for {} axes", listed.len(), axes.len());
+    ensure!(
+        listed.len() == 2 * axes.len(),
+        "it has {} amounts for {} axes",
+        listed.len(),
+        axes.len()
+    );
     let mut amounts = vec![[n.index(0); 2]; rank];
     for (place, axis) in n.axes_of(rank, &axes)?.into_iter().enumerate() {
         amounts[axis] = [listed[place], listed[axes.len() + place]];

@@ -76,7 +76,9 @@ fn pool_inside(b: &mut Builder, kind: PoolKind, window: &Window, x: Value) -> Re
         return b.pool(kind, x, &window.size, &window.movement(Edges::Valid));
     }
     window.axes().try_fold(x, |x, axis| {
-        let only = |all: &[usize]| window.axes().map(|a| if a == axis { all[a] } else { 1 }).collect::<Vec<_>>();
+        let only = |all: &[usize]| {
+            window.axes().map(|a| if a == axis { all[a] } else { 1 }).collect::<Vec<_>>()
+        };
         let how = Convolution { stride: only(&window.stride), ..window.movement(Edges::Valid) };
         let taps = b.taps(x, &only(&window.size), &how, 0.0)?;
         let by = if kind == PoolKind::Max { BinaryKind::Maximum } else { BinaryKind::Add };
@@ -105,7 +107,13 @@ fn average_pool(n: &mut Node) -> Result<Items> {
         for axis in window.axes().filter(|_| counts_padding) {
             let [before, after] = reached[axis];
             ignored[axis] = [0, (after - stated[axis][1]).max(0)];
-            sizes[axis + 1] = n.build(sizes[axis + 1] + (before + after - ignored[axis][1]) as f64)?;
+            sizes[axis + 1] =
+                n.build(sizes[axis + 1] + (before + after - ignored[axis][1]) as f64)?;
+        }
+        // Undilated windows come from PyTorch, with which ONNX Runtime agrees.
+        if counts_padding && is_dilated(&window) && ignored.iter().any(|&pair| pair != [0, 0]) {
+            return Err(error!("ONNX's reference and ONNX Runtime count different pixels where `ceil_mode` adds a dilated window")
+                .help("turn off `count_include_pad`, or pad the input yourself"));
         }
         if ignored.iter().all(|&pair| pair == [0, 0]) {
             return Ok(means);
@@ -128,15 +136,25 @@ fn is_rectified(b: &Builder, x: Value) -> bool {
 
 /// Pads so that no window's maximum changes. XNNPACK pads with nothing but zeros, so where those
 /// will not do, the edges are repeated: a window that reaches past an edge has that edge in it.
-fn pad_for_maximum(b: &mut Builder, window: &Window, mut x: Value, pads: &[[i64; 2]]) -> Result<Value> {
+fn pad_for_maximum(
+    b: &mut Builder,
+    window: &Window,
+    mut x: Value,
+    pads: &[[i64; 2]],
+) -> Result<Value> {
     const MOST_REPEATS: i64 = 8;
-    let repeats = |axis: usize| pads[axis].iter().all(|&pad| pad < window.reach(axis).min(MOST_REPEATS));
+    let repeats =
+        |axis: usize| pads[axis].iter().all(|&pad| pad < window.reach(axis).min(MOST_REPEATS));
     if is_dilated(window) || !window.axes().all(repeats) {
         return b.pad(x, &all_axes(pads), f64::NEG_INFINITY);
     }
     for (axis, &[before, after]) in (1..).zip(pads) {
-        let (first, last) = (b.slice_axis(x, axis, [0, 1, 1])?, b.slice_axis(x, axis, [-1, i64::MAX, 1])?);
-        x = b.concat([vec![first; before as usize], vec![x], vec![last; after as usize]].concat(), axis)?;
+        let (first, last) =
+            (b.slice_axis(x, axis, [0, 1, 1])?, b.slice_axis(x, axis, [-1, i64::MAX, 1])?);
+        x = b.concat(
+            [vec![first; before as usize], vec![x], vec![last; after as usize]].concat(),
+            axis,
+        )?;
     }
     Ok(x)
 }
@@ -168,7 +186,10 @@ fn max_pool(n: &mut Node) -> Result<Items> {
 
 /// The flat index in `input` of each window's first maximum. `x` is `input`, channels-last.
 fn first_largest(n: &mut Node, window: &Window, input: Value, x: Value) -> Result<Value> {
-    ensure!(window.size.iter().map(|&size| size as f64).product::<f64>() <= 4096.0, "the window is too large for indices");
+    ensure!(
+        window.size.iter().map(|&size| size as f64).product::<f64>() <= 4096.0,
+        "the window is too large for indices"
+    );
     let (rank, sizes) = (n.rank(input), n.sizes_of(input)?);
     let mut order = Vec::from_iter(0..rank);
     if n.flag("storage_order") {
@@ -195,7 +216,8 @@ fn unpool(n: &mut Node) -> Result<Items> {
     let (window, mut sizes) = (Window::of_pool(n, x)?, n.sizes_of(x)?);
     for axis in window.axes() {
         let covered = window.reach(axis) - window.pads[axis].iter().sum::<i64>();
-        sizes[axis + 2] = n.build((sizes[axis + 2] - 1.0) * window.stride[axis] as f64 + covered as f64)?;
+        sizes[axis + 2] =
+            n.build((sizes[axis + 2] - 1.0) * window.stride[axis] as f64 + covered as f64)?;
     }
     let sizes = if n.has(2) { n.sizes_at(2)? } else { sizes };
     let (input, shape) = (n.scalar(DType::F32, 0.0), n.join_sizes(&sizes)?);

@@ -115,7 +115,8 @@ impl Levels {
             let mut blocks = b.type_of(x).extents()?;
             match self.block {
                 Some(block) => {
-                    blocks[axis] = Some(blocks[axis] / block).filter(|n| n * block == blocks[axis])?;
+                    blocks[axis] =
+                        Some(blocks[axis] / block).filter(|n| n * block == blocks[axis])?;
                     (scales.shape() == &blocks[..]).then(|| order[axis..].rotate_left(1))?;
                     grid.block = Some(block);
                 }
@@ -127,10 +128,12 @@ impl Levels {
             1 => vec![zeros.to_f32s()[0]; scales.len()],
             _ => (zeros.shape() == scales.shape()).then(|| zeros.transposed(&order).to_f32s())?,
         };
-        grid.zero_points = zeros.into_iter().map(|zero| (zero as i64 - self.offset()) as i32).collect();
+        grid.zero_points =
+            zeros.into_iter().map(|zero| (zero as i64 - self.offset()) as i32).collect();
         grid.scales = scales.transposed(&order).to_f32s();
         grid.bits = Some(self.element.bits() as u8).filter(|&bits| bits < 8);
-        let fits = self.element.bits() <= 8 && grid.zero_points.iter().all(|&zero| i8::try_from(zero).is_ok());
+        let fits = self.element.bits() <= 8
+            && grid.zero_points.iter().all(|&zero| i8::try_from(zero).is_ok());
         (fits && grid.scales.iter().all(|scale| scale.is_normal() && *scale > 0.0)).then_some(grid)
     }
 
@@ -138,7 +141,8 @@ impl Levels {
     pub fn reals(&self, b: &mut Builder, item: &Item) -> Result<Value> {
         if let Item::Quantized(input, own) = item
             && b.constant(*input).is_none()
-            && let Some(grid) = self.grid(b, *input).filter(|grid| grid.is_per_tensor() && grid.bits.is_none())
+            && let Some(grid) =
+                self.grid(b, *input).filter(|grid| grid.is_per_tensor() && grid.bits.is_none())
             && own.grid(b, *input).as_ref() == Some(&grid)
         {
             let to = Grid { dtype: DType::I8, quantization: Arc::new(grid) };
@@ -146,7 +150,9 @@ impl Levels {
             return b.op(Dequantize { input });
         }
         let integers = match item {
-            Item::Quantized(input, own) if b.constant(*input).is_none() => own.rounded(b, *input)?,
+            Item::Quantized(input, own) if b.constant(*input).is_none() => {
+                own.rounded(b, *input)?
+            }
             _ => item.tensor(b)?,
         };
         let is_weight = b.constant(integers).is_some_and(|weights| !weights.is_empty());
@@ -186,7 +192,9 @@ pub fn keeping_levels(n: &mut Node, translation: Translation) -> Result<Items> {
     n.inputs[0] = Item::Tensor(levels.reals(n, &item)?);
     let results = translation(n)?;
     let on_levels = |item: Item| match item {
-        Item::Tensor(reals) if n.dtype(reals) == DType::F32 => Item::Quantized(reals, levels.clone()),
+        Item::Tensor(reals) if n.dtype(reals) == DType::F32 => {
+            Item::Quantized(reals, levels.clone())
+        }
         other => other,
     };
     Ok(results.into_iter().map(on_levels).collect())
@@ -206,7 +214,13 @@ pub fn real_bias(n: &mut Node, index: usize, scales: [usize; 2]) -> Result<Optio
     n.build(bias.cast(DType::F32) * scale).map(Some)
 }
 
-fn quantized(n: &mut Node, reals: Value, index: usize, axis: i64, default: Element) -> Result<Items> {
+fn quantized(
+    n: &mut Node,
+    reals: Value,
+    index: usize,
+    axis: i64,
+    default: Element,
+) -> Result<Items> {
     let element = if n.has(index + 1) { n.item(index + 1).element(n)? } else { default };
     let levels = Levels::at(n, index, axis, element)?;
     Ok([Item::Quantized(reals, Rc::new(levels))].into_iter().collect())
@@ -280,8 +294,10 @@ fn exact_sums<'n, 'a>(
 /// Whether the node's result is rounded to a float at once, as in dynamically quantized models.
 fn only_becomes_float(n: &Node) -> bool {
     let to_float = |user: &crate::proto::NodeDef| {
-        user.op == "Cast" && user.attributes.iter().any(|a| a.name == "to" && a.int == Element::FLOAT.0.into())
+        user.op == "Cast"
+            && user.attributes.iter().any(|a| a.name == "to" && a.int == Element::FLOAT.0.into())
     };
-    let mut users = n.body.nodes.iter().filter(|user| user.inputs.contains(&n.def.outputs[0])).peekable();
+    let mut users =
+        n.body.nodes.iter().filter(|user| user.inputs.contains(&n.def.outputs[0])).peekable();
     users.peek().is_some() && users.all(to_float)
 }

@@ -50,7 +50,11 @@ fn plain(n: &mut Node, kind: ReduceKind) -> Result<Items> {
     one(n.reduce(kind, x, &axes, keep)?)
 }
 
-fn sum_between(n: &mut Node, before: fn(Value) -> Formula, after: fn(Value) -> Formula) -> Result<Items> {
+fn sum_between(
+    n: &mut Node,
+    before: fn(Value) -> Formula,
+    after: fn(Value) -> Formula,
+) -> Result<Items> {
     let (x, axes, keep) = operands(n)?;
     let terms = n.build(before(x))?;
     let sum = n.reduce(ReduceKind::Sum, terms, &axes, keep)?;

@@ -37,8 +37,16 @@ fn resize(n: &mut Node) -> Result<Items> {
     let (x, is_old) = (n.input(0)?, n.version < 11);
     let method = Method {
         mode: n.choice("mode", "nearest linear bilinear cubic")?.trim_start_matches("bi"),
-        transform: if is_old { "asymmetric" } else { n.choice("coordinate_transformation_mode", TRANSFORMS)? },
-        rounding: if is_old { "old" } else { n.choice("nearest_mode", "round_prefer_floor round_prefer_ceil floor ceil")? },
+        transform: if is_old {
+            "asymmetric"
+        } else {
+            n.choice("coordinate_transformation_mode", TRANSFORMS)?
+        },
+        rounding: if is_old {
+            "old"
+        } else {
+            n.choice("nearest_mode", "round_prefer_floor round_prefer_ceil floor ceil")?
+        },
         antialias: n.flag("antialias"),
     };
     let sides = sides(n, x, &method)?;
@@ -64,7 +72,11 @@ fn reals(n: &mut Node, vector: Value) -> Result<Vec<Value>> {
     let mut elements = Vec::new();
     for part in parts {
         let (len, part) = (n.fixed_size(part, 0)?, n.build(part.cast(DType::F32))?);
-        ensure!(n.rank(part) == 1 && len <= 64, "{} does not hold a number for each axis", n.type_of(part));
+        ensure!(
+            n.rank(part) == 1 && len <= 64,
+            "{} does not hold a number for each axis",
+            n.type_of(part)
+        );
         for place in 0..len {
             elements.push(n.index_axis(part, 0, place as i64)?);
         }
@@ -84,17 +96,25 @@ fn sides(n: &mut Node, x: Value, method: &Method) -> Result<Vec<Side>> {
     let sizes = if scales.is_empty() { n.sizes_at(3)? } else { Vec::new() };
     ensure!(scales.len() + sizes.len() == axes.len(), "it needs a scale or a size for each axis");
     let crops = method.transform == "tf_crop_and_resize";
-    let region = n.optional(1)?.filter(|_| crops).map_or(Ok(Vec::new()), |region| reals(n, region))?;
-    ensure!(region.is_empty() || region.len() == 2 * axes.len(), "`roi` needs two numbers for each axis");
+    let region =
+        n.optional(1)?.filter(|_| crops).map_or(Ok(Vec::new()), |region| reals(n, region))?;
+    ensure!(
+        region.is_empty() || region.len() == 2 * axes.len(),
+        "`roi` needs two numbers for each axis"
+    );
 
     let policy = n.choice("keep_aspect_ratio_policy", "stretch not_larger not_smaller")?;
-    let ratios = sizes.iter().zip(&froms).map(|(to, from)| to.cast(DType::F32) / from.cast(DType::F32));
-    let common = ratios.reduce(|a, b| if policy == "not_larger" { a.at_most(b) } else { a.at_least(b) });
+    let ratios =
+        sizes.iter().zip(&froms).map(|(to, from)| to.cast(DType::F32) / from.cast(DType::F32));
+    let common =
+        ratios.reduce(|a, b| if policy == "not_larger" { a.at_most(b) } else { a.at_least(b) });
     let common = common.filter(|_| policy != "stretch").map(|ratio| n.build(ratio)).transpose()?;
     let side = |(place, (&axis, &from)): (usize, (&usize, &Value))| {
         let (to, scale) = match (scales.get(place).copied(), common) {
             (Some(scale), _) => match n.splat(scale) {
-                Some(factor) if factor.is_nan() || factor <= 0.0 => bail!("a scale cannot be {factor}"),
+                Some(factor) if factor.is_nan() || factor <= 0.0 => {
+                    bail!("a scale cannot be {factor}")
+                }
                 Some(factor) if factor.fract() == 0.0 => {
                     (n.build(from * count("a scale", factor as i64)? as f64)?, None)
                 }
@@ -136,7 +156,8 @@ impl Side {
             ("half_pixel", _) => centred - 0.5,
             ("align_corners", _) => at * (from - 1.0) / steps,
             (_, region) => {
-                let [start, end] = region.map_or([0.0.into(), 1.0.into()], |ends| ends.map(Formula::from));
+                let [start, end] =
+                    region.map_or([0.0.into(), 1.0.into()], |ends| ends.map(Formula::from));
                 let span = (end - start.clone()) * (from - 1.0);
                 to.above(1.0).select(at * span.clone() / steps, span * 0.5) + start * (from - 1.0)
             }
@@ -161,18 +182,22 @@ impl Side {
 
     /// Whether the runtime's op, with this sampling, does to the axis what `method` does.
     fn suits(&self, b: &mut Builder, method: &Method, sampling: Sampling) -> Result<bool> {
-        let [from, to] = [self.from, self.to].map(|size| b.tracked(size).map_or(Dim::Unknown, |s| s[0].clone()));
+        let [from, to] =
+            [self.from, self.to].map(|size| b.tracked(size).map_or(Dim::Unknown, |s| s[0].clone()));
         if method.transform == "tf_crop_and_resize" || from.is(0) || to.is(0) {
             return Ok(false);
         }
         if let ("nearest", Some(from), Some(to)) = (method.mode, from.size(), to.size()) {
             let wanted = self.nearest(b, method)?;
-            let same = |wanted: Vec<i64>| sampling.nearest(from, to).into_iter().map(|at| at as i64).eq(wanted);
+            let same = |wanted: Vec<i64>| {
+                sampling.nearest(from, to).into_iter().map(|at| at as i64).eq(wanted)
+            };
             return Ok(b.integers(wanted).is_some_and(same));
         }
         let is_centred = method.transform.starts_with("half_pixel")
             || method.transform == "pytorch_half_pixel" && to.at_least(2);
-        let times = to.div_floor(from.clone()).fixed().filter(|&times| to.same_as(&(from.clone() * times)));
+        let times =
+            to.div_floor(from.clone()).fixed().filter(|&times| to.same_as(&(from.clone() * times)));
         let is_centred = is_centred || method.transform == "pytorch_half_pixel" && times.is_some();
         Ok(match (method.mode, sampling.align_corners, sampling.half_pixel) {
             ("cubic", ..) => false,
@@ -196,7 +221,8 @@ impl Side {
 /// One resize of an image or a sequence, whose channels may come first or last.
 fn whole_op(n: &mut Node, x: Value, method: &Method, changed: &[Side]) -> Result<Option<Value>> {
     let rank = n.rank(x);
-    let within = |first: usize| changed.iter().all(|side| (first..first + rank - 2).contains(&side.axis));
+    let within =
+        |first: usize| changed.iter().all(|side| (first..first + rank - 2).contains(&side.axis));
     let has_kernel = matches!(n.dtype(x), DType::F32 | DType::I8 | DType::U8);
     if changed.is_empty() || !has_kernel || !(3..=4).contains(&rank) || !within(2) && !within(1) {
         return Ok(None);
@@ -211,7 +237,8 @@ fn whole_op(n: &mut Node, x: Value, method: &Method, changed: &[Side]) -> Result
         changed.iter().for_each(|side| sizes[side.axis] = side.to);
         let sizes = [vec![n.index(1); 4 - rank], sizes[first..first + rank - 2].to_vec()].concat();
         let (size, Sampling { align_corners, half_pixel }) = (n.join_sizes(&sizes)?, sampling);
-        let kind = if method.mode == "nearest" { ResizeKind::Nearest } else { ResizeKind::Bilinear };
+        let kind =
+            if method.mode == "nearest" { ResizeKind::Nearest } else { ResizeKind::Bilinear };
         let resize = |n: &mut Node, x: Value| {
             let input = if rank == 3 { n.expand_dims(x, 1)? } else { x };
             let resized = n.op(Resize { kind, input, size, align_corners, half_pixel })?;
@@ -229,7 +256,8 @@ fn resize_axis(n: &mut Node, x: Value, method: &Method, side: &Side) -> Result<V
         n.gather(x, indices, side.axis)?
     } else {
         let (places, weights) = taps(n, method, side, at)?;
-        let (indices, weights) = (n.build(side.clamped(places.into()))?, n.append_axes(weights, trailing)?);
+        let (indices, weights) =
+            (n.build(side.clamped(places.into()))?, n.append_axes(weights, trailing)?);
         let seen = n.gather(x, indices, side.axis)?;
         let terms = n.build(seen * weights)?;
         n.reduce(ReduceKind::Sum, terms, &[side.axis], false)?
@@ -237,8 +265,10 @@ fn resize_axis(n: &mut Node, x: Value, method: &Method, side: &Side) -> Result<V
     if side.region.is_none() {
         return Ok(resized);
     }
-    let inside = n.build(at.not_below(0.0).and(at.not_above((side.from - 1.0).cast(DType::F32))))?;
-    let (inside, outside) = (n.append_axes(inside, trailing)?, n.float_or("extrapolation_value", 0.0));
+    let inside =
+        n.build(at.not_below(0.0).and(at.not_above((side.from - 1.0).cast(DType::F32))))?;
+    let (inside, outside) =
+        (n.append_axes(inside, trailing)?, n.float_or("extrapolation_value", 0.0));
     n.build(inside.select(resized, outside))
 }
 
@@ -247,7 +277,8 @@ fn taps(n: &mut Node, method: &Method, side: &Side, at: Value) -> Result<(Value,
     let mut sharpness = 1.0;
     if method.antialias {
         let factor = n.build(side.factor())?;
-        sharpness = n.splat(factor).ok_or_else(|| not_constant("with `antialias`, the scale"))?.min(1.0);
+        sharpness =
+            n.splat(factor).ok_or_else(|| not_constant("with `antialias`, the scale"))?.min(1.0);
     }
     let radius = if method.mode == "cubic" { 2.0 } else { 1.0 };
     let reach = count("the filter's reach", (radius / sharpness).ceil() as i64)?;

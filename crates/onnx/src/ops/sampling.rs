@@ -54,7 +54,10 @@ fn grid_sample(n: &mut Node) -> Result<Items> {
     one(channels_last(n, x, |n, images| {
         let (mut all, mut at) = (Vec::new(), grid);
         for axis in 0..axes {
-            let (share, last) = (n.index_axis(grid, axes + 1, (axes - 1 - axis) as i64)?, last_pixel(n, images, axis + 1)?);
+            let (share, last) = (
+                n.index_axis(grid, axes + 1, (axes - 1 - axis) as i64)?,
+                last_pixel(n, images, axis + 1)?,
+            );
             let width = n.build(last + 2.0 * margin)?;
             at = n.build(((share + 1.0) * width - 2.0 * margin) * 0.5)?;
             let taps = match mode {
@@ -94,7 +97,8 @@ fn affine_grid(n: &mut Node) -> Result<Items> {
         let (at, size) = (n.count_up_to(size)?.cast(DType::F32) * 2.0, size.cast(DType::F32));
         let share = if aligned { at / (size - 1.0).at_least(1.0) } else { (at + 1.0) / size };
         let shares = n.build(share - 1.0)?;
-        let (shares, direction) = (n.append_axes(shares, axes - axis)?, column(n, axes - 1 - axis)?);
+        let (shares, direction) =
+            (n.append_axes(shares, axes - axis)?, column(n, axes - 1 - axis)?);
         grid = n.build(grid + shares * direction)?;
     }
     one(grid)
@@ -107,15 +111,20 @@ fn deformed(n: &mut Node) -> Result<Items> {
     let (groups, offset_groups) = (n.count("group", Some(1))?, n.count("offset_group", Some(1))?);
     let sides = (2..rank).map(|axis| n.fixed_size(x, axis)).collect::<Result<Vec<_>>>()?;
     let (places, channels) = (window.places(&sides)?, n.fixed_size(x, 1)?);
-    let bases = window.axes().map(|axis| window.coordinates(n, &places, axis)).collect::<Result<Vec<_>>>()?;
+    let bases = window
+        .axes()
+        .map(|axis| window.coordinates(n, &places, axis))
+        .collect::<Result<Vec<_>>>()?;
     let [taps, area] = [n.fixed_size(bases[0], 0)? as i64, n.fixed_size(bases[0], 1)? as i64];
     // Each group of channels that has offsets of its own is an image of its own.
     let apart = n.split_axis(x, 1, count("a group's size", (channels / offset_groups) as i64)?)?;
     let images = n.merge_with_next(apart, 0)?;
-    let (images, offsets) = (to_channels_last(n, images)?, n.reshape(offsets, &[-1, taps, sides.len() as i64, area])?);
+    let (images, offsets) =
+        (to_channels_last(n, images)?, n.reshape(offsets, &[-1, taps, sides.len() as i64, area])?);
     let (mut all, mut at) = (Vec::new(), offsets);
     for (axis, base) in bases.into_iter().enumerate() {
-        let (offset, last) = (n.index_axis(offsets, 2, axis as i64)?, last_pixel(n, images, axis + 1)?);
+        let (offset, last) =
+            (n.index_axis(offsets, 2, axis as i64)?, last_pixel(n, images, axis + 1)?);
         at = n.build(offset + base)?;
         all.push(linear_taps(at).into_iter().map(|tap| zero_outside(tap, last)).collect());
     }
@@ -128,7 +137,8 @@ fn deformed(n: &mut Node) -> Result<Items> {
     let columns = n.reshape(columns, &[-1, groups as i64, depth, area])?;
     let rows = n.reshape(filter, &[groups as i64, -1, depth])?;
     let (product, outputs) = (n.matmul(rows, columns)?, n.fixed_size(filter, 0)? as i64);
-    let shape = Vec::from_iter([-1, outputs].into_iter().chain(places.iter().map(|&size| size as i64)));
+    let shape =
+        Vec::from_iter([-1, outputs].into_iter().chain(places.iter().map(|&size| size as i64)));
     let result = n.reshape(product, &shape)?;
     let Some(bias) = n.optional(3)? else { return one(result) };
     let bias = n.append_axes(bias, rank - 2)?;

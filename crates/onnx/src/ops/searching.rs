@@ -46,7 +46,9 @@ fn top(n: &mut Node) -> Result<Items> {
     let x = n.input(0)?;
     let (axis, last, smallest) = (n.axis(x, -1)?, n.rank(x) - 1, n.int("largest") == Some(0));
     let counts = n.int("k").map(|k| vec![n.index(k)]);
-    let [count] = counts.map_or_else(|| n.sizes_at(1), Ok)?[..] else { bail!("`K` must be one number") };
+    let [count] = counts.map_or_else(|| n.sizes_at(1), Ok)?[..] else {
+        bail!("`K` must be one number")
+    };
     let oriented = |b: &mut Builder, x| if smallest { mirrored(b, x) } else { Ok(x) };
     let lines = n.move_axis(x, axis, last)?;
     let input = oriented(n, lines)?;

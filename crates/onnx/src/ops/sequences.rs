@@ -52,7 +52,9 @@ fn elements(n: &Node) -> Result<Vec<Value>> {
 fn position(n: &mut Node, index: usize, len: usize, places: usize) -> Result<usize> {
     let given = if n.has(index) { n.number_at(index, "the position")? } else { places as i64 - 1 };
     let place = usize::try_from(if given < 0 { given + len as i64 } else { given }).ok();
-    place.filter(|&place| place < places).ok_or_else(|| error!("there is no position {given} among {len}"))
+    place
+        .filter(|&place| place < places)
+        .ok_or_else(|| error!("there is no position {given} among {len}"))
 }
 
 /// Elements of one shape can be picked as the model runs.
@@ -73,7 +75,8 @@ fn split(n: &mut Node) -> Result<Items> {
     let sizes = if sizes.is_some_and(|sizes| n.rank(sizes) > 0) {
         n.sizes_at(1)?
     } else {
-        let each = if n.has(1) { count("a piece's size", n.number_at(1, "a piece's size")?)? } else { 1 };
+        let each =
+            if n.has(1) { count("a piece's size", n.number_at(1, "a piece's size")?)? } else { 1 };
         let whole = n.fixed_size(x, axis)?;
         ensure!(whole / each <= MOST_ELEMENTS, "a sequence is limited to {MOST_ELEMENTS} elements");
         (0..whole).step_by(each).map(|start| n.index(each.min(whole - start) as i64)).collect()
@@ -88,7 +91,9 @@ fn map(n: &mut Node) -> Result<Items> {
     let mut results = vec![Vec::new(); graph.outputs.len()];
     for place in 0..elements(n)?.len() {
         let own = |item: &Item| match item {
-            Item::Sequence(elements) => elements.get(place).map_or(Item::Absent, |&own| Item::Tensor(own)),
+            Item::Sequence(elements) => {
+                elements.get(place).map_or(Item::Absent, |&own| Item::Tensor(own))
+            }
             shared => shared.clone(),
         };
         let arguments: Items = n.inputs.iter().map(own).collect();

@@ -28,7 +28,13 @@ fn parts(b: &mut Builder, x: Value) -> Result<(Value, Option<Value>)> {
 }
 
 /// Transforms the axis before the parts, after cropping or padding it to `length`.
-fn transform_last(b: &mut Builder, x: Value, length: usize, one_sided: bool, inverse: bool) -> Result<Value> {
+fn transform_last(
+    b: &mut Builder,
+    x: Value,
+    length: usize,
+    one_sided: bool,
+    inverse: bool,
+) -> Result<Value> {
     let ((real, given), axis) = (parts(b, x)?, b.rank(x) - 2);
     let imaginary = given.map_or_else(|| b.filled_like(real, 0.0), Ok)?;
     let z = match (one_sided, inverse) {
@@ -41,7 +47,8 @@ fn transform_last(b: &mut Builder, x: Value, length: usize, one_sided: bool, inv
             b.real_fourier(real, &[length])?
         }
         (false, _) => {
-            let (real, imaginary) = (b.fit_length(real, axis, length)?, b.fit_length(imaginary, axis, length)?);
+            let (real, imaginary) =
+                (b.fit_length(real, axis, length)?, b.fit_length(imaginary, axis, length)?);
             b.fourier(Complex { real, imaginary }, axis, inverse)?
         }
     };
@@ -68,7 +75,8 @@ fn transform(n: &mut Node) -> Result<Items> {
 }
 
 fn short_time(n: &mut Node) -> Result<Items> {
-    let (signal, step) = (n.ranked(0, 2..=3)?, count("the step", n.number_at(1, "the step")?)? as f64);
+    let (signal, step) =
+        (n.ranked(0, 2..=3)?, count("the step", n.number_at(1, "the step")?)? as f64);
     let is_flat = n.rank(signal) == 2;
     let (signal, window) = (n.append_axes(signal, is_flat.into())?, n.optional(2)?);
     let length = match window {
@@ -107,8 +115,10 @@ fn window(n: &mut Node, [level, first, second]: [f64; 3]) -> Result<Items> {
 
 /// Triangles whose corners are evenly spaced in mels, and rounded down to whole bins.
 fn mel_filters(n: &mut Node) -> Result<Items> {
-    let [bands, length, rate] = [0, 1, 2].map(|index| count("a size", n.number_at(index, "its sizes")?));
-    let [low, high] = [3, 4].map(|index| n.real_at(index, "its edges").map(|hertz| (hertz / 700.0).ln_1p()));
+    let [bands, length, rate] =
+        [0, 1, 2].map(|index| count("a size", n.number_at(index, "its sizes")?));
+    let [low, high] =
+        [3, 4].map(|index| n.real_at(index, "its edges").map(|hertz| (hertz / 700.0).ln_1p()));
     let (bands, length, rate, low, high) = (bands?, length?, rate?, low?, high?);
     let corner = |index: usize| {
         let hertz = 700.0 * (low + (high - low) * index as f64 / (bands + 2) as f64).exp_m1();

@@ -1,6 +1,8 @@
 //! The parts of transformers that ONNX Runtime has whole.
 
-use super::attention::{Rotation, Visibility, attend, by_head, join_heads, key_places, recall, rotate};
+use super::attention::{
+    Rotation, Visibility, attend, by_head, join_heads, key_places, recall, rotate,
+};
 use super::layout::split_exactly;
 use super::matrices::product;
 use super::normalization::{affine, standardized};
@@ -34,9 +36,14 @@ fn embed(n: &mut Node) -> Result<Items> {
         terms.push(n.gather(table, kinds, 0)?);
     }
     let (sum, epsilon) = (n.combine_all(BinaryKind::Add, &terms)?, n.float_or("epsilon", 1e-12));
-    let (normalized, scale, offset) = (standardized(n, StandardizeKind::Layer, sum, 2, epsilon)?, n.input(5)?, n.optional(6)?);
+    let (normalized, scale, offset) =
+        (standardized(n, StandardizeKind::Layer, sum, 2, epsilon)?, n.input(5)?, n.optional(6)?);
     let mask = n.optional(7)?.map_or_else(|| n.filled_like(ids, 0.0), Ok)?;
-    many([affine(n, normalized, scale, offset)?, n.reduce(ReduceKind::Sum, mask, &[1], false)?, sum])
+    many([
+        affine(n, normalized, scale, offset)?,
+        n.reduce(ReduceKind::Sum, mask, &[1], false)?,
+        sum,
+    ])
 }
 
 /// Positions for each batch and time, from that of each batch's first token.
@@ -76,11 +83,15 @@ fn thirds(n: &mut Node, x: Value, shares: [usize; 3]) -> Result<[Value; 3]> {
 fn masked(n: &mut Node, flat: [Value; 3], mask: Option<Value>) -> Result<Items> {
     let [query, key, value] = flat.map(|x| by_head(n, x, "num_heads"));
     let mut heads = [query?, key?, value?];
-    let (past, mut seen) = (recall(n, 6, &mut heads)?, Visibility { bias: n.optional(5)?, ..Visibility::default() });
+    let (past, mut seen) =
+        (recall(n, 6, &mut heads)?, Visibility { bias: n.optional(5)?, ..Visibility::default() });
     if let Some(mask) = mask {
         let is_real = match n.rank(mask) {
             1 => {
-                ensure!(n.shape(mask)[0].meet(&n.shape(heads[0])[0]).is_some(), "its mask needs one length for each batch");
+                ensure!(
+                    n.shape(mask)[0].meet(&n.shape(heads[0])[0]).is_some(),
+                    "its mask needs one length for each batch"
+                );
                 let lengths = n.append_axes(mask, 3)?;
                 key_places(n, heads[1])?.below(lengths)
             }
@@ -99,7 +110,8 @@ fn masked(n: &mut Node, flat: [Value; 3], mask: Option<Value>) -> Result<Items> 
 fn projected(n: &mut Node) -> Result<Items> {
     refuse_extras(n, 6, &["do_rotary"])?;
     ensure!(!n.has(4) && !n.wants(1), "its joined past and present are not supported");
-    let (x, weights, bias, mask) = (n.ranked(0, 3..=3)?, n.input(1)?, n.optional(2)?, n.optional(3)?);
+    let (x, weights, bias, mask) =
+        (n.ranked(0, 3..=3)?, n.input(1)?, n.optional(2)?, n.optional(3)?);
     let [first, second, third] = match n.ints("qkv_hidden_sizes") {
         Some(&[first, second, third]) => [first, second, third].map(|size| count("a width", size)),
         _ => [Ok(1), Ok(1), Ok(1)],
@@ -112,10 +124,12 @@ fn projected(n: &mut Node) -> Result<Items> {
 
 fn multi_head(n: &mut Node) -> Result<Items> {
     refuse_extras(n, 8, &[])?;
-    let (mut flat, mask) = ([n.ranked(0, 3..=3)?, n.ranked(1, 3..=4)?, n.ranked(2, 3..=4)?], n.optional(4)?);
+    let (mut flat, mask) =
+        ([n.ranked(0, 3..=3)?, n.ranked(1, 3..=4)?, n.ranked(2, 3..=4)?], n.optional(4)?);
     if let Some(bias) = n.optional(3)? {
         ensure!(n.rank(flat[1]) == 3, "a bias for keys that are split into heads is not supported");
-        let widths = [n.fixed_size(flat[0], 2)?, n.fixed_size(flat[1], 2)?, n.fixed_size(flat[2], 2)?];
+        let widths =
+            [n.fixed_size(flat[0], 2)?, n.fixed_size(flat[1], 2)?, n.fixed_size(flat[2], 2)?];
         for (x, bias) in flat.iter_mut().zip(thirds(n, bias, widths)?) {
             *x = n.build(*x + bias)?;
         }
@@ -124,11 +138,22 @@ fn multi_head(n: &mut Node) -> Result<Items> {
 }
 
 /// A cache of `room` places: for each batch, its `past` ones, then the new ones, then zeros.
-fn extended(b: &mut Builder, cache: Option<Value>, new: Value, past: Value, room: Value) -> Result<Value> {
+fn extended(
+    b: &mut Builder,
+    cache: Option<Value>,
+    new: Value,
+    past: Value,
+    room: Value,
+) -> Result<Value> {
     let joined = b.concat(cache.into_iter().chain([new]).collect(), 2)?;
     let (all, added) = (b.size_of(joined, 2)?, b.size_of(new, 2)?);
-    let (input, places, past) = (b.pad(joined, &[[0, 0], [0, 0], [0, 1], [0, 0]], 0.0)?, b.count_up_to(room)?, b.append_axes(past, 1)?);
-    let indices = b.build(places.below(past).select(places, (places - past + all - added).at_most(all)))?;
+    let (input, places, past) = (
+        b.pad(joined, &[[0, 0], [0, 0], [0, 1], [0, 0]], 0.0)?,
+        b.count_up_to(room)?,
+        b.append_axes(past, 1)?,
+    );
+    let indices =
+        b.build(places.below(past).select(places, (places - past + all - added).at_most(all)))?;
     b.op(Gather { input, indices, axis: 2, batch_axes: 1 })
 }
 
@@ -137,8 +162,13 @@ fn grouped(n: &mut Node) -> Result<Items> {
     refuse_extras(n, 11, &["smooth_softmax", "qk_output", "kv_cache_bit_width"])?;
     let (query_heads, key_heads) = (n.count("num_heads", None)?, n.count("kv_num_heads", None)?);
     let first = n.ranked(0, 3..=3)?;
-    let [query, key, value] = if n.has(1) { n.inputs()? } else { thirds(n, first, [query_heads, key_heads, key_heads])? };
-    let (mut query, mut key, value) = (by_head(n, query, "num_heads")?, by_head(n, key, "kv_num_heads")?, by_head(n, value, "kv_num_heads")?);
+    let [query, key, value] =
+        if n.has(1) { n.inputs()? } else { thirds(n, first, [query_heads, key_heads, key_heads])? };
+    let (mut query, mut key, value) = (
+        by_head(n, query, "num_heads")?,
+        by_head(n, key, "kv_num_heads")?,
+        by_head(n, value, "kv_num_heads")?,
+    );
     let (length, last_places, total) = (n.size_of(query, 2)?, n.input(5)?, n.scalar_at(6)?);
     // A first prompt may be padded, and has no past.
     let last_places = n.reshape(last_places, &[-1])?;
@@ -153,8 +183,10 @@ fn grouped(n: &mut Node) -> Result<Items> {
     let (keys, values) = (n.optional(3)?, n.optional(4)?);
     let held = keys.map_or(Ok(total), |keys| n.size_of(keys, 2))?;
     let room = n.build(held.at_least(total))?;
-    let (key, value) = (extended(n, keys, key, past, room)?, extended(n, values, value, past, room)?);
-    let (mut seen, offset) = (Visibility { bias: n.optional(10)?, ..Visibility::default() }, n.append_axes(past, 3)?);
+    let (key, value) =
+        (extended(n, keys, key, past, room)?, extended(n, values, value, past, room)?);
+    let (mut seen, offset) =
+        (Visibility { bias: n.optional(10)?, ..Visibility::default() }, n.append_axes(past, 3)?);
     let behind = n.int("local_window_size").filter(|&size| size > 0).map(|size| size - 1);
     seen.limit(n, [query, key], offset, [behind, Some(0)])?;
     let (result, _) = attend(n, [query, key, value], seen)?;

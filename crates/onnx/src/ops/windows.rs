@@ -48,7 +48,8 @@ impl Window {
             numbers.iter().map(|&number| count(what, number)).collect()
         };
         let auto_pad = n.choice("auto_pad", "NOTSET VALID SAME_UPPER SAME_LOWER")?;
-        let pads = if auto_pad == "NOTSET" { listed("pads", 2 * axes, 0)? } else { vec![0; 2 * axes] };
+        let pads =
+            if auto_pad == "NOTSET" { listed("pads", 2 * axes, 0)? } else { vec![0; 2 * axes] };
         ensure!(pads.iter().all(|pad| (0..MOST_COUNT).contains(pad)), "`pads` cannot be {pads:?}");
         Ok(Self {
             size: counts("a window's size", size)?,
@@ -134,7 +135,8 @@ impl Window {
         let product = |sizes: &[usize]| sizes.iter().fold(1usize, |all, &n| all.saturating_mul(n));
         let own = |flat: usize, sizes: &[usize]| flat / product(&sizes[axis + 1..]) % sizes[axis];
         b.table([product(&self.size), product(places)], |tap, place| {
-            let padded = own(tap, &self.size) * self.dilation[axis] + own(place, places) * self.stride[axis];
+            let padded =
+                own(tap, &self.size) * self.dilation[axis] + own(place, places) * self.stride[axis];
             padded as f64 - self.pads[axis][0] as f64
         })
     }

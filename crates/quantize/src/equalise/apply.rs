@@ -5,21 +5,23 @@ use litesmith_ir::ops::*;
 use litesmith_ir::{Builder, Constant, Graph, Node, Origin, Result, Type, Value, Values};
 use litesmith_kernels::reduce::Extremes;
 
-use super::factors::{Factors, channel_ranges};
+use super::factors::Factors;
 use super::links::{Links, Treatment};
 use crate::Statistics;
 use crate::plan::Plan;
-use crate::ranges::{Ranges, between};
+use crate::ranges::between;
+use crate::sensitivity::Sensitivity;
 use crate::statistics::Channels;
 
 pub(super) fn apply(
     plan: &Plan,
-    ranges: &Ranges,
+    sensitivity: &Sensitivity,
     links: &Links,
     factors: &Factors,
 ) -> Result<(Graph, Statistics)> {
     let (graph, mut b, mut inputs) = (plan.graph, Builder::default(), Values::new());
-    let mut scaling = Scaling { plan, ranges, links, factors, statistics: Statistics::default() };
+    let mut scaling =
+        Scaling { plan, sensitivity, links, factors, statistics: Statistics::default() };
     for &old in graph.inputs() {
         inputs.push(b.input(graph.type_of(old).clone())?);
         scaling.record(old, inputs[inputs.len() - 1], &[]);
@@ -31,7 +33,7 @@ pub(super) fn apply(
 /// `old` values are those of the plan's graph, and `new` ones hold them times their factors.
 struct Scaling<'a> {
     plan: &'a Plan<'a>,
-    ranges: &'a Ranges,
+    sensitivity: &'a Sensitivity,
     links: &'a Links,
     factors: &'a Factors,
     statistics: Statistics,
@@ -50,23 +52,31 @@ fn times(b: &mut Builder, value: Value, factors: &[f32]) -> Result<Value> {
     b.build(value * factors)
 }
 
+/// The origin of a result that has `factors`.
+fn scaled(origin: &Origin, factors: &[f32]) -> Origin {
+    match origin.names().last().filter(|_| !factors.is_empty()) {
+        Some(name) => Origin::merged([origin, &Origin::new(&format!("{name}{RESCALED}"))]),
+        None => origin.clone(),
+    }
+}
+
 impl Scaling<'_> {
     fn of(&self, old: Value) -> &[f32] {
         &self.factors[old.index()]
     }
 
-    /// Gives `new` the statistics of `old` times `factors`.
+    /// Gives `new` the statistics of `old` times `factors`, or the range that is best to round in.
     fn record(&mut self, old: Value, new: Value, factors: &[f32]) {
         let mut channels = self.plan.statistics.of(old).clone();
-        if !self.of(old).is_empty() {
-            let scaled =
-                |(range, factor): (Extremes, &f32)| (range.min * factor, range.max * factor);
-            let factors = factors.iter().chain(std::iter::repeat(&1.0));
-            (channels.min, channels.max) = channel_ranges(self.plan, self.ranges, old)
-                .into_iter()
-                .zip(factors)
-                .map(scaled)
-                .unzip();
+        if let Some(costs) =
+            self.sensitivity.get(&old).filter(|costs| costs.is_measured() || !factors.is_empty())
+        {
+            let Extremes { min, max, .. } = costs.best_for(factors).range;
+            (channels.min, channels.max) = (vec![min], vec![max]);
+        } else {
+            for ends in [&mut channels.min, &mut channels.max] {
+                ends.iter_mut().zip(factors).for_each(|(end, factor)| *end *= factor);
+            }
         }
         *self.statistics.of_mut(new) = channels;
     }
@@ -85,6 +95,15 @@ impl Scaling<'_> {
         let (olds, mut news, results) =
             (graph.op_of(node).operands(), op.operands(), graph.results(node));
         let (out, own_name) = (&factors[results[0].index()], b.origin.clone());
+        if *treatment == Treatment::Floats {
+            // Values without statistics stay in floats.
+            let plain = times(b, news[0], &reciprocals(self.of(olds[0])))?;
+            let made = b.op(op.with_leading_operands(&[plain]))?;
+            b.origin = scaled(&own_name, out);
+            let made = times(b, made, out)?;
+            self.record(results[0], made, out);
+            return Ok([made][..].into());
+        }
         for (index, (new, &old)) in news.iter_mut().zip(&olds).enumerate() {
             let takes_factors = match treatment {
                 Treatment::Passes(passed) => passed.contains(&index),
@@ -97,10 +116,7 @@ impl Scaling<'_> {
                 _ => *new,
             };
         }
-        let scaled_name = match own_name.names().last().filter(|_| !out.is_empty()) {
-            Some(name) => Origin::merged([&own_name, &Origin::new(&format!("{name}{RESCALED}"))]),
-            None => own_name.clone(),
-        };
+        let scaled_name = scaled(&own_name, out);
         let into = reciprocals(olds.first().map_or(&[], |&old| self.of(old)));
         match treatment {
             Treatment::Layer => news[1..3].copy_from_slice(&layer(b, &op, &into, out)),

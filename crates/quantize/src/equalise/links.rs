@@ -20,6 +20,8 @@ pub(super) enum Treatment {
     Passes(Vec<usize>),
     /// It is `x * gate(x)`, which passes factors on if a layer of its own undoes them for the gate.
     Gated,
+    /// It is a function that moves to floats if there are factors to undo or to apply.
+    Floats,
     Blocks,
 }
 
@@ -127,6 +129,7 @@ impl Links {
                 self.costs.push(result);
                 vec![0]
             }
+            Treatment::Floats => return self.costs.extend([operands[0], result]),
             Treatment::Blocks => {
                 graph.results(node).iter().for_each(|&result| self.stop_at(plan, node, result));
                 Vec::new()
@@ -231,6 +234,17 @@ fn treatment(plan: &Plan, node: Node, shared: &HashSet<Constant>) -> Treatment {
             if plan.precision(node) == Some(DType::I8) && last == 3 =>
         {
             Treatment::Gated
+        }
+        Op::Unary(Unary {
+            kind:
+                UnaryKind::Gelu
+                | UnaryKind::GeluTanh
+                | UnaryKind::Silu
+                | UnaryKind::HardSwish
+                | UnaryKind::Elu,
+            ..
+        }) if plan.precision(node) == Some(DType::I8) && !plan.settings.integer_only => {
+            Treatment::Floats
         }
         Op::Unary(Unary { kind, .. }) => passes(
             matches!(kind, UnaryKind::Relu | UnaryKind::Relu6 | UnaryKind::Neg | UnaryKind::Abs),

@@ -24,6 +24,10 @@ use rayon::prelude::*;
 use crate::plan::Plan;
 use crate::settings::Budget;
 
+/// The share of the mean variance that is added to each, for what the samples did not show.
+const DAMPING: f32 = 0.01;
+const TABLE_DAMPING: f32 = 0.3;
+
 /// `old` values are those of the float graph, and `new` ones those of the quantized one.
 pub(crate) struct Fitter<'a> {
     graph: &'a Graph,
@@ -34,6 +38,7 @@ pub(crate) struct Fitter<'a> {
     /// By old value: how many of the nodes to come need it on their way to a layer.
     uses: Vec<usize>,
     live: HashMap<Value, Value>,
+    patches: [Patches; 2],
     /// Layers side by side, as in attention, share their input's moments.
     latest: Option<(Value, Geometry, Arc<Moments>)>,
 }
@@ -68,7 +73,17 @@ impl<'a> Fitter<'a> {
             Lockstep::new(graph.inputs(), samples.clone()),
             graph.inputs().iter().copied().zip(inputs.iter().copied()).collect(),
         );
-        Ok(Self { graph, budget, samples, float, quantized, uses, live, latest: None })
+        Ok(Self {
+            graph,
+            budget,
+            samples,
+            float,
+            quantized,
+            uses,
+            live,
+            patches: Default::default(),
+            latest: None,
+        })
     }
 
     /// Takes the samples past `node`, whose results are now `news`.
@@ -111,24 +126,12 @@ impl<'a> Fitter<'a> {
         if !self.latest.as_ref().is_some_and(|latest| (latest.0, &latest.1) == (input, &geometry)) {
             self.quantized.compute(new, input)?;
             let rows = geometry.rows(&self.budget);
-            let (given, wanted) = rayon::join(
-                || {
-                    Patches::new(
-                        &geometry,
-                        &self.quantized.tensors(input),
-                        new.type_of(input),
-                        rows,
-                    )
-                },
-                || Patches::new(&geometry, &self.float.tensors(old), self.graph.type_of(old), rows),
+            let [given, wanted] = &mut self.patches;
+            rayon::join(
+                || given.take(&geometry, &self.quantized.tensors(input), new.type_of(input), rows),
+                || wanted.take(&geometry, &self.float.tensors(old), self.graph.type_of(old), rows),
             );
-            let moments = Moments::new(
-                &geometry,
-                &self.budget,
-                given,
-                Some(wanted),
-                crate::tune("DAMP", 0.01),
-            );
+            let moments = Moments::new(&geometry, &self.budget, given, Some(wanted), DAMPING);
             self.latest = moments.map(|moments| (input, geometry, Arc::new(moments)));
         }
         Ok(self.latest.as_ref().map(|latest| latest.2.clone()))
@@ -154,12 +157,13 @@ impl<'a> Fitter<'a> {
             .par_iter()
             .map_init(|| Machine::new(Cpu::serial()), input)
             .collect::<Result<Vec<Tensor>>>()?;
-        let patches = Patches::new(
+        let mut patches = Patches::default();
+        patches.take(
             &geometry,
             &Vec::from_iter(&inputs),
             self.graph.type_of(old),
             geometry.rows(&self.budget),
         );
-        Ok(Moments::new(&geometry, &self.budget, patches, None, crate::tune("TIED", 0.3)))
+        Ok(Moments::new(&geometry, &self.budget, &mut patches, None, TABLE_DAMPING))
     }
 }

@@ -84,10 +84,8 @@ impl Block {
         let mut order = Vec::from_iter(0..size);
         order.sort_by(|&a, &b| energy[a].total_cmp(&energy[b]));
         // The fewer rows there are for the unknowns, the less their correlations are to be trusted.
-        let doubt = crate::tune("SHRINK", 0.5) * size as f32 * share;
-        let floor = (damping + crate::tune("FLOOR2", 0.1) * doubt) * energy.iter().sum::<f32>()
-            / size as f32
-            + 1e-30;
+        let doubt = 0.5 * size as f32 * share;
+        let floor = (damping + doubt / 10.0) * energy.iter().sum::<f32>() / size as f32 + 1e-30;
         let mut factor = Mat::from_fn(size, size, |i, j| match (order[i], order[j]) {
             (a, _) if i == j => energy[a] * (1.0 + doubt) + floor,
             (a, b) if i > j => covariance[(a.max(b), a.min(b))],
@@ -124,19 +122,20 @@ impl Moments {
     pub(super) fn new(
         geometry: &Geometry,
         budget: &Budget,
-        given: Patches,
-        mut wanted: Option<Patches>,
+        given: &mut Patches,
+        wanted: Option<&mut Patches>,
         damping: f32,
     ) -> Option<Self> {
         let (depth, width) = (geometry.depth(), given.mean.len());
-        let rows = Some(given.values.len() / width).filter(|&rows| rows > 0)?;
-        if let Some(wanted) = &mut wanted {
-            (wanted.values.len() == given.values.len()).then_some(())?;
-            wanted
-                .values
-                .iter_mut()
-                .zip(&given.values)
-                .for_each(|(wanted, given)| *wanted -= given);
+        let means = [
+            given.mean.clone(),
+            wanted.as_ref().map_or(&given.mean, |wanted| &wanted.mean).clone(),
+        ];
+        let (given, mut lacking) = (&*given.values(), wanted.map(Patches::values));
+        let rows = Some(given.len() / width).filter(|&rows| rows > 0)?;
+        if let Some(wanted) = &mut lacking {
+            (wanted.len() == given.len()).then_some(())?;
+            wanted.iter_mut().zip(given).for_each(|(wanted, given)| *wanted -= given);
         }
         let (channels, parts) =
             (depth / geometry.taps, depth.div_ceil(budget.block).min(depth / geometry.taps));
@@ -147,19 +146,14 @@ impl Moments {
                 MatRef::from_row_major_slice(patches, rows, width)
                     .subcols(index / parts * depth + start, end - start)
             };
-            Block::new(
-                start,
-                columns(&given.values[..]),
-                wanted.as_ref().map(|wanted| columns(&wanted.values[..])),
-                damping,
-            )
+            Block::new(start, columns(given), lacking.as_deref().map(columns), damping)
         };
         let blocks =
             (0..geometry.groups * parts).into_par_iter().map(block).collect::<Option<Vec<_>>>()?;
         let energy = blocks.iter().flat_map(|(_, energy)| energy).copied().collect();
         let mut blocks = blocks.into_iter().map(|(block, _)| block);
         let groups = (0..geometry.groups).map(|_| blocks.by_ref().take(parts).collect()).collect();
-        let means = [given.mean.clone(), wanted.map_or(given.mean, |wanted| wanted.mean)];
+
         means.iter().flatten().all(|mean| mean.is_finite()).then_some(Self {
             depth,
             groups,
@@ -204,7 +198,9 @@ impl Moments {
 
     /// Adds to the weights what lets them predict, from the input, the part that it lacks.
     pub fn refit(&self, weights: &mut [f32]) {
-        let gain = crate::tune("REFIT", 1.0);
+        // The whole correction would shrink the result, as none lets noise swell it. Either shifts
+        // the mean after an activation; half keeps the variance as it was.
+        let gain = 0.5;
         self.for_rows(weights, |_, rows, blocks, depth| {
             for (block, cross) in
                 blocks.iter().filter_map(|block| Some((block, block.cross.as_ref()?)))

@@ -154,7 +154,7 @@ impl Rebuild<'_> {
         let (graph, op) = (self.plan.graph, self.plan.graph.op_of(node));
         let is_image =
             matches!(op, Op::Conv(_) | Op::Depthwise(_)) && graph.use_count(op.operands()[1]) == 1;
-        is_image && self.plan.settings.effort != Effort::Fast && crate::tune("EVEN", 1.0) > 0.0
+        is_image && self.plan.settings.effort != Effort::Fast
     }
 
     pub(super) fn integer_layer(

@@ -39,7 +39,8 @@ pub(super) fn lower(b: &mut Builder, op: &Op) -> Result<Option<Value>> {
 
 /// Whether the elements are sizes of tensors, or numbers as small, which fit 32 bits.
 fn is_size(b: &Builder, value: Value) -> bool {
-    let fits = |size: &Dim| *size != Dim::Unknown && size.fixed().is_none_or(|n| i32::try_from(n).is_ok());
+    let fits =
+        |size: &Dim| *size != Dim::Unknown && size.fixed().is_none_or(|n| i32::try_from(n).is_ok());
     b.tracked(value).is_some_and(|sizes| sizes.iter().all(fits))
 }
 
@@ -48,11 +49,13 @@ fn is_size(b: &Builder, value: Value) -> bool {
 fn divide(b: &mut Builder, kind: BinaryKind, x: Value, y: Value) -> Result<Value> {
     let remainder = b.build(x.floor_mod(y))?;
     // Towards zero, the multiple is no larger than `x`, so nothing overflows.
-    let rounds_up = b.build(remainder.differs(0.0).and(x.below(0.0).differs(y.below(0.0))).cast(DType::I64))?;
+    let rounds_up =
+        b.build(remainder.differs(0.0).and(x.below(0.0).differs(y.below(0.0))).cast(DType::I64))?;
     let mut rest = b.build(x - (remainder - y * rounds_up))?;
     let mut quotient = if kind == BinaryKind::Div { Formula::from(0.0) } else { -rounds_up };
     for share in [1.0 - 1e-6, 1.0, 1.0, 1.0] {
-        let part = b.build((rest.cast(DType::F32) / y.cast(DType::F32) * share).round().cast(DType::I64))?;
+        let part =
+            b.build((rest.cast(DType::F32) / y.cast(DType::F32) * share).round().cast(DType::I64))?;
         (rest, quotient) = (b.build(rest - part * y)?, quotient + part);
     }
     b.build(quotient)
@@ -62,7 +65,10 @@ fn divide(b: &mut Builder, kind: BinaryKind, x: Value, y: Value) -> Result<Value
 fn power(b: &mut Builder, x: Value, y: Value) -> Result<Value> {
     let exponent = b.build(y.at_most(y.floor_mod(2.0) + 62.0).cast(DType::I32))?;
     let (mut square, mut product) = (x, b.scalar(DType::I64, 1.0));
-    let bits = b.integers(exponent).and_then(|all| all.into_iter().max()).map_or(6, |most| most.max(1).ilog2() + 1);
+    let bits = b
+        .integers(exponent)
+        .and_then(|all| all.into_iter().max())
+        .map_or(6, |most| most.max(1).ilog2() + 1);
     for bit in 0..bits {
         let is_set = exponent.floor_div(f64::from(1 << bit)).floor_mod(2.0).equals(1.0);
         product = b.build(product * is_set.select(square, 1.0))?;

@@ -115,11 +115,8 @@ fn convolve_transposed(n: &mut Node, depthwise: bool) -> Result<Items> {
     } else {
         n.op(Gather { input: shape, indices, axis: 0, batch_axes: 0 })?
     };
-    let transposed = if depthwise {
-        Builder::convolve_grouped_transposed
-    } else {
-        Builder::convolve_transposed
-    };
+    let transposed =
+        if depthwise { Builder::convolve_grouped_transposed } else { Builder::convolve_transposed };
     let result = transposed(n, input, filter, shape, &how)?;
     one(format.restore(n, result)?)
 }

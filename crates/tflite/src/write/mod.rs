@@ -1,6 +1,7 @@
 //! `lower` turns each op into a builtin operator, `subgraph` numbers the tensors of a `model`,
 //! `encode` makes the flatbuffer without any weights, and `stream` appends those tile by tile.
 
+mod aliasing;
 mod buffers;
 mod embedding;
 mod encode;

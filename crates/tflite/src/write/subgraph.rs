@@ -95,6 +95,7 @@ impl<'a> SubgraphBuilder<'a> {
             builder.model.resources.push(variable);
             builder.write_variable(&variables[variable], tensor);
         }
+        builder.guard_shared_memory();
         Ok(builder.subgraph)
     }
 
@@ -108,6 +109,7 @@ impl<'a> SubgraphBuilder<'a> {
             HandsOn::InPlace => graph.inputs()[place] == graph.outputs()[place],
             HandsOn::Uncomputed => graph.producer(graph.outputs()[place]).is_none(),
         })?;
+        builder.guard_shared_memory();
         let subgraph = builder.subgraph;
         self.model.subgraphs.push(subgraph);
         Ok(self.model.subgraphs.len() - 1)
