@@ -5,7 +5,7 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
-from support import assert_same, convert
+from support import assert_same, convert, integers, normal
 
 MODEL = "model.onnx"
 OTHER_DOMAINS = {"com.microsoft": 1, "ai.onnx.ml": 5, "ai.onnx.preview": 1, "local": 1}
@@ -114,3 +114,15 @@ def case(op, *operands, outputs=1, opset=21, reference=False, **attributes):
 
     run.__name__ = op
     return run
+
+
+def x(*shape, open_axes=(), seed=0):
+    return Fed(normal(*shape, seed=seed), open_axes)
+
+
+def longs(low, high, *shape):
+    return integers(low, high, *shape, dtype=np.int64)
+
+
+def latest(op, *operands, **attributes):
+    return case(op, *operands, opset=29, reference=True, **attributes)
