@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use litesmith_ir::{Dim, choices, ensure, error};
 use litesmith_quantize::{Recipe, Settings};
 
-use crate::{Effort, Images, IoType, Quantize, Result, Selection};
+use crate::{Effort, Images, IoType, Quantize, Result, Selection, Target};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -44,6 +44,15 @@ choices! {
         Tflite "tflite",
         /// litesmith's own text form, with all weights.
         Ir "ir",
+    }
+}
+
+impl Format {
+    /// What runs a model in this format.
+    pub(crate) fn target(self) -> Target {
+        match self {
+            Self::Tflite | Self::Ir => Target::cpu(),
+        }
     }
 }
 

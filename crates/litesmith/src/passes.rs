@@ -1,7 +1,7 @@
 //! The compiler's passes by name.
 
 use litesmith_ir::ops::{Op, Unary, UnaryKind};
-use litesmith_ir::rewrite::{Attempt, Pass};
+use litesmith_ir::rewrite::{Attempt, Pass, Rule};
 use litesmith_ir::{Graph, Module, bail};
 use litesmith_optimize as optimize;
 use litesmith_quantize::Settings;
@@ -61,6 +61,7 @@ pub fn apply_pass(
     Ok(())
 }
 
+/// Runs the pass with this name, for the cpu target.
 pub fn run_pass(module: &mut Module, name: &str, report: &mut dyn FnMut(Attempt)) -> Result<()> {
     let target = Target::cpu();
     let rules = pass(name, &target)?;
@@ -70,9 +71,22 @@ pub fn run_pass(module: &mut Module, name: &str, report: &mut dyn FnMut(Attempt)
         .try_for_each(|function| apply_pass(&mut function.graph, name, &rules, report))
 }
 
+/// Rewrites what `target` refuses into what it takes.
+pub(crate) fn fit(module: &mut Module, target: &Target) -> Result<()> {
+    run_rules(module, target.fitting())
+}
+
+fn run_rules(module: &mut Module, rules: Vec<Rule>) -> Result<()> {
+    let pass = Pass::new(rules);
+    module.functions.iter_mut().try_for_each(|function| pass.run(&mut function.graph, &mut |_| ()))
+}
+
 /// Like `fit`, but leaves whole the ops that the quantizer has its own plans for.
-pub(crate) fn fit_for_quantizing(module: &mut Module, settings: &Settings) -> Result<()> {
-    let target = Target::cpu();
+pub(crate) fn fit_for_quantizing(
+    module: &mut Module,
+    settings: &Settings,
+    target: &Target,
+) -> Result<()> {
     let stays_whole = |op: &Op| match op {
         Op::FakeQuantize(_) | Op::Unary(Unary { kind: UnaryKind::Silu, .. }) => true,
         Op::Standardize(_) => !settings.integer_only,
@@ -90,11 +104,5 @@ pub(crate) fn fit_for_quantizing(module: &mut Module, settings: &Settings) -> Re
     }
     let passes =
         if settings.recipe.needs_ranges() { vec![tidying, fitting] } else { vec![fitting] };
-    for pass in passes.into_iter().map(Pass::new) {
-        module
-            .functions
-            .iter_mut()
-            .try_for_each(|function| pass.run(&mut function.graph, &mut |_| ()))?;
-    }
-    Ok(())
+    passes.into_iter().try_for_each(|rules| run_rules(module, rules))
 }

@@ -6,14 +6,14 @@ use std::path::Path;
 use litesmith_ir::events::stage;
 use litesmith_ir::{Module, Op, Origin, error, text, verify};
 use litesmith_quantize::{Assessment, Recipe, Settings};
-use litesmith_target::Target;
+
 use tempfile::NamedTempFile;
 
 use crate::output::Output;
 use crate::quantizing::quantize;
 use crate::source::{self, Source};
 use crate::threads::on_threads;
-use crate::{Comparison, Event, Format, Listener, Options, Quantize, Result, run_pass};
+use crate::{Comparison, Event, Format, Listener, Options, Quantize, Result, passes, run_pass};
 
 #[derive(Debug, Default)]
 pub struct Summary {
@@ -55,6 +55,7 @@ pub fn convert(
 ) -> Result<Summary> {
     let settings = options.settings()?;
     let (format, output) = (options.format_for(output)?, Output::new(output)?);
+    let target = format.target();
     let [recipe_file, statistics_file] = [&options.save_recipe, &options.save_statistics]
         .map(|path| path.as_deref().map(Output::new).transpose());
     let (recipe_file, statistics_file) = (recipe_file?, statistics_file?);
@@ -79,15 +80,20 @@ pub fn convert(
         };
         stage(listener, "optimize", None, || run_pass(&mut module, optimize, &mut |_| ()))?;
         let kept = match settings {
-            Some(settings) => {
-                Some(quantize(&mut module, model, settings, options, &mut summary, listener)?)
+            Some(settings) => Some(quantize(
+                &mut module,
+                model,
+                settings,
+                &target,
+                options,
+                &mut summary,
+                listener,
+            )?),
+            None => {
+                stage(listener, "fit", None, || passes::fit(&mut module, &target)).map(|()| None)?
             }
-            None => stage(listener, "fit", None, || run_pass(&mut module, "fit", &mut |_| ()))
-                .map(|()| None)?,
         };
-        stage(listener, "check", None, || {
-            verify(&module).and_then(|()| Target::cpu().check(&module))
-        })?;
+        stage(listener, "check", None, || verify(&module).and_then(|()| target.check(&module)))?;
         let mut drafts = vec![(write(&module, format, &output, &mut summary, listener)?, &output)];
         if let Some(source) = &source {
             let (written, quantized) = (drafts[0].0.path(), rounds.then_some(&module));

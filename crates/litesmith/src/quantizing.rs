@@ -12,9 +12,7 @@ use litesmith_quantize::{
 use litesmith_target::Target;
 
 use crate::data::Dataset;
-use crate::{
-    Event, Images, InputRange, Listener, Options, Result, Summary, passes, run_pass, source,
-};
+use crate::{Event, Images, InputRange, Listener, Options, Result, Summary, passes, source};
 
 /// How many samples a result is measured on, without and with an SQNR to reach.
 const ASSESSED: [usize; 2] = [4, 16];
@@ -30,22 +28,22 @@ pub(crate) fn quantize(
     module: &mut Module,
     model: &Path,
     settings: Settings,
+    target: &Target,
     options: &Options,
     summary: &mut Summary,
     listener: &Listener,
 ) -> Result<Keepsakes> {
-    let target = Target::cpu();
     check_input_ranges(module, &settings)?;
     stage(listener, "fit", None, || {
         module.functions.iter_mut().try_for_each(|function| prepare(function, &settings))?;
         settings.recipe.check(module)?;
-        passes::fit_for_quantizing(module, &settings)?;
+        passes::fit_for_quantizing(module, &settings, target)?;
         module.functions.iter_mut().try_for_each(|function| rotate(&mut function.graph, &settings))
     })?;
     if options.calibration.is_some() {
         // What the target cannot run should not cost a calibration to find out.
         let mut fitted = module.clone();
-        run_pass(&mut fitted, "fit", &mut |_| ()).and_then(|()| target.check(&fitted))?;
+        passes::fit(&mut fitted, target).and_then(|()| target.check(&fitted))?;
     }
     let keeps_statistics = !options.statistics.is_empty() || options.save_statistics.is_some();
     let mut saved =
@@ -55,7 +53,7 @@ pub(crate) fn quantize(
     }
 
     let float = module.clone();
-    let mut job = Job::new(&float, settings, &target, listener);
+    let mut job = Job::new(&float, settings, target, listener);
     for (function, quantized) in float.functions.iter().zip(&mut module.functions) {
         let data =
             options.calibration.as_ref().map(|path| Dataset::open(path, function, &options.images));
@@ -87,7 +85,7 @@ pub(crate) fn quantize(
         summary.accuracy.extend(samples.map(|_| (function.name().to_owned(), outcome.assessment)));
     }
     quantize_variables(module);
-    stage(listener, "fit", None, || run_pass(module, "fit", &mut |_| ()))?;
+    stage(listener, "fit", None, || passes::fit(module, target))?;
     if !job.settings.only_trained
         && !module.functions.iter().any(|function| has_narrow_numbers(&function.graph))
     {

@@ -1,14 +1,12 @@
 //! LiteRT's builtin kernels. Rank limits are those that older runtimes keep to as well.
 
-use std::collections::HashMap;
-
 use litesmith_ir::DType::{self, *};
 use litesmith_ir::ops::{
     BatchToSpace, BinaryKind, MatMul, Overwrite, ScatterNd, Segment, SpaceToBatch, Weights,
 };
 use litesmith_ir::{Graph, Op, Quantization};
 
-use crate::Kernel;
+use crate::Table;
 
 const FLOAT: &[DType] = &[F32];
 const FLOAT_INT: &[DType] = &[F32, I32];
@@ -23,8 +21,7 @@ const BYTES: &[DType] = &[I8, U8];
 const SIGNED: &[DType] = &[I8, I16];
 const ANY_GRID: &[DType] = &[I8, U8, I16];
 
-/// Op names, plain element types, quantized ones, highest rank.
-const TABLE: &[(&str, &[DType], &[DType], usize)] = &[
+pub(crate) const TABLE: Table = &[
     ("floor ceil round square sin cos elu", FLOAT, NO_GRID, ANY_RANK),
     ("sqrt rsqrt exp log", FLOAT, SIGNED, ANY_RANK),
     ("tanh logistic relu relu6 leaky_relu softmax", FLOAT, ANY_GRID, ANY_RANK),
@@ -81,13 +78,6 @@ const TABLE: &[(&str, &[DType], &[DType], usize)] = &[
     ("quantize dequantize", FLOAT, ANY_GRID, ANY_RANK),
     ("if while kept", DType::ALL, DType::ALL, ANY_RANK),
 ];
-
-pub(crate) fn kernels() -> HashMap<&'static str, Kernel> {
-    let rows = TABLE.iter().flat_map(|&(names, types, quantized, most_rank)| {
-        names.split(' ').map(move |name| (name, Kernel { types, quantized, most_rank }))
-    });
-    rows.collect()
-}
 
 /// Which weights go with which input, in a layer.
 fn refused_weights(graph: &Graph, op: &Op, weights: Weights) -> Option<&'static str> {

@@ -23,7 +23,12 @@ pub struct Target {
     name: &'static str,
     /// By [`Op::name`].
     kernels: HashMap<&'static str, Kernel>,
+    /// What the table cannot say: why the op is refused all the same.
+    refused_form: fn(&Graph, &Op) -> Option<&'static str>,
 }
+
+/// Op names with spaces between them, plain element types, quantized ones, and the highest rank.
+type Table = &'static [(&'static str, &'static [DType], &'static [DType], usize)];
 
 /// Why a target cannot run an op as it stands.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,7 +43,18 @@ enum Obstacle {
 impl Target {
     /// LiteRT on a processor: XNNPACK, then the builtin kernels.
     pub fn cpu() -> Self {
-        Self { name: "cpu", kernels: cpu::kernels() }
+        Self::new("cpu", cpu::TABLE, cpu::refused_form)
+    }
+
+    fn new(
+        name: &'static str,
+        table: Table,
+        refused_form: fn(&Graph, &Op) -> Option<&'static str>,
+    ) -> Self {
+        let rows = table.iter().flat_map(|&(names, types, quantized, most_rank)| {
+            names.split(' ').map(move |name| (name, Kernel { types, quantized, most_rank }))
+        });
+        Self { name, kernels: rows.collect(), refused_form }
     }
 
     /// Whether the op has a kernel for activations that are quantized to `dtype`.
@@ -83,7 +99,7 @@ impl Target {
         if touched.any(|value| graph.rank(value) > kernel.most_rank) {
             return Some(Obstacle::Rank(kernel.most_rank));
         }
-        cpu::refused_form(graph, op).map(Obstacle::Form)
+        (self.refused_form)(graph, op).map(Obstacle::Form)
     }
 }
 
