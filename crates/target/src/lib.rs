@@ -121,7 +121,10 @@ fn data_operands(op: &Op) -> Vec<Value> {
 fn refusal(op: &Op, obstacle: Obstacle) -> Diagnostic {
     let name = op.name();
     match obstacle {
-        Obstacle::NoKernel => error!("no kernel for {name}"),
+        Obstacle::NoKernel => error!("no kernel for {name}").help_if(
+            matches!(op, Op::AllReduce(_)),
+            "write StableHLO, or export the model for one device",
+        ),
         Obstacle::Type(dtype) => {
             error!("no kernel for {name} on {dtype}").help("cast to float32 or int32 in the model")
         }

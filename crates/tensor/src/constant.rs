@@ -236,6 +236,13 @@ impl Constant {
         }
     }
 
+    /// The numbers whose bfloat16 bits this `u16` constant holds.
+    pub fn bfloat16_as_f32(&self) -> Self {
+        let bits = self.to_tensor();
+        let widen = |&bits: &u16| f32::from_bits(u32::from(bits) << 16);
+        Self::new(&self.shape, &Vec::from_iter(bits.values().iter().map(widen)))
+    }
+
     /// The real numbers that this constant's integers stand for.
     pub fn dequantized(&self, grid: &Quantization) -> Self {
         if self.is_empty() || grid.zero_points.iter().any(|&zero| zero != 0) {

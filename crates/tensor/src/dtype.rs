@@ -44,7 +44,7 @@ macro_rules! dtypes {
 
 dtypes!(
     I8 "i8" i8, I16 "i16" i16, I32 "i32" i32, I64 "i64" i64,
-    U8 "u8" u8, U16 "u16" u16, U32 "u32" u32,
+    U8 "u8" u8, U16 "u16" u16, U32 "u32" u32, U64 "u64" u64,
     F16 "f16" f16, F32 "f32" f32, F64 "f64" f64,
     C64 "c64" [f32; 2], Str "str" crate::Text
 );
@@ -59,12 +59,13 @@ impl DType {
     }
 
     pub fn is_integer(self) -> bool {
-        !self.is_float() && !matches!(self, Self::Bool | Self::C64 | Self::Str)
+        self.is_numeric() && !self.is_float() && self != Self::Bool
     }
 
-    /// Whether arithmetic or logic applies. Complex numbers are computed with as two real tensors.
+    /// Whether arithmetic or logic applies. Complex numbers are computed with as two real tensors,
+    /// and `u64` as its bits in an `i64`.
     pub fn is_numeric(self) -> bool {
-        !matches!(self, Self::C64 | Self::Str)
+        !matches!(self, Self::C64 | Self::U64 | Self::Str)
     }
 
     /// The least and greatest value of a type that is no float.

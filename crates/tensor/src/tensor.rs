@@ -20,7 +20,7 @@ pub struct Tensor {
 macro_rules! with_values {
     ($tensor:expr, |$values:ident| $body:expr) => {
         with_values!(@each $tensor, $values, $body;
-            Bool u8, I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16, U32 u32, F32 f32, F64 f64)
+            Bool u8, I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16, U32 u32, U64 u64, F32 f32, F64 f64)
     };
     (@each $tensor:expr, $values:ident, $body:expr; $($dtype:ident $type:ty),*) => {
         match $tensor.dtype {
@@ -49,7 +49,7 @@ macro_rules! with_values {
 macro_rules! converted {
     ($dtype:expr, $shape:expr, $values:expr) => {
         converted!(@each $dtype, $shape, $values;
-            I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16, U32 u32, F32 f32, F64 f64)
+            I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16, U32 u32, U64 u64, F32 f32, F64 f64)
     };
     (@each $wanted:expr, $shape:expr, $values:expr; $($dtype:ident $type:ty),*) => {
         match $wanted {

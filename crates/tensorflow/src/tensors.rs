@@ -66,13 +66,7 @@ pub fn from_bytes(code: i32, shape: &[usize], bytes: Storage) -> Result<Constant
         constant.ok_or_else(|| error!("{len} bytes do not make {}", Type::fixed(stored, shape)))?;
     Ok(match code % 100 {
         HALF => constant.to_tensor().cast(DType::F32).into(),
-        BFLOAT16 => {
-            let widen = |&bits: &u16| f32::from_bits(u32::from(bits) << 16);
-            Constant::new(
-                shape,
-                &constant.to_tensor().values().iter().map(widen).collect::<Vec<_>>(),
-            )
-        }
+        BFLOAT16 => constant.bfloat16_as_f32(),
         _ => constant,
     })
 }

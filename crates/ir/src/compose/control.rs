@@ -8,7 +8,7 @@ use crate::{Builder, DType, Dims, Result, Type, Value, Values};
 
 /// Builds a region whose inputs have the `changing` types, then those of the `steady` values.
 /// `build` gets the inputs, and the same with all that is known of the steady ones filled in.
-fn region<C: AsMut<Builder>>(
+pub fn region<C: AsMut<Builder>>(
     context: &mut C,
     changing: &[Type],
     steady: &[Value],

@@ -14,7 +14,7 @@ mod subscripts;
 mod windows;
 
 pub use boxes::{Tap, just_above};
-pub use control::{Step, branch, counted_loop, while_loop};
+pub use control::{Step, branch, counted_loop, region, while_loop};
 pub use fourier::Complex;
 pub use resampling::{Filter, Resampling};
 pub use shapes::inverse;

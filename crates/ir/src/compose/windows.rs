@@ -115,17 +115,27 @@ impl Builder {
         size: usize,
         fill: f64,
     ) -> Result<Vec<Value>> {
-        ensure!((1..=1024).contains(&size), "a window of {size} is out of range");
         let side = self.size_of(input, axis + 1)?;
         let amounts = self.edge_amounts(how, axis, side, size)?;
         let padded = self.pad_axis(input, axis + 1, amounts, fill)?;
+        self.slide(padded, axis + 1, size, [how.stride[axis], how.dilation[axis]])
+    }
+
+    /// What each of `size` taps sees as a window moves along one axis, within its ends.
+    pub fn slide(
+        &mut self,
+        input: Value,
+        axis: usize,
+        size: usize,
+        [stride, dilation]: [usize; 2],
+    ) -> Result<Vec<Value>> {
+        ensure!((1..=1024).contains(&size), "a window of {size} is out of range");
         let tap = |tap: usize| {
-            let [skipped, left] =
-                [tap, size - 1 - tap].map(|taps| (taps * how.dilation[axis]) as i64);
+            let [skipped, left] = [tap, size - 1 - tap].map(|taps| (taps * dilation) as i64);
             self.slice_axis(
-                padded,
-                axis + 1,
-                [skipped, if left == 0 { i64::MAX } else { -left }, how.stride[axis] as i64],
+                input,
+                axis,
+                [skipped, if left == 0 { i64::MAX } else { -left }, stride as i64],
             )
         };
         (0..size).map(tap).collect()

@@ -186,8 +186,13 @@ impl Op {
         let pure = |region: &Region| {
             region.schedule().into_iter().all(|node| region.op_of(node).is_pure())
         };
-        !matches!(self, Self::Random(_) | Self::Custom(_) | Self::Kept(Kept { meaning: None, .. }))
-            && self.regions().into_iter().all(pure)
+        !matches!(
+            self,
+            Self::Random(_)
+                | Self::AllReduce(_)
+                | Self::Custom(_)
+                | Self::Kept(Kept { meaning: None, .. })
+        ) && self.regions().into_iter().all(pure)
     }
 
     /// Whether each element of the result depends only on the operands' elements in its place.

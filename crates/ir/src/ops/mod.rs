@@ -242,6 +242,9 @@ ops! {
 
     /// New numbers in every run. With a `seed` of zeros, the runtime picks one.
     Random <RandomKind> (shape) { seed: [i64; 2] = [0, 0] };
+    /// Each replica of the model gets `input` combined over the replicas in its group.
+    AllReduce "all_reduce" (input) { combine: BinaryKind, groups: Vec<Vec<usize>> };
+
     /// An operator that the application registers with the runtime. `options` are opaque.
     Custom "custom" (inputs: Vec<Value>) { code: String, options: Vec<u8>, results: Vec<Type> };
     /// An operator of the source file that stays whole. `meaning` computes the same from the same

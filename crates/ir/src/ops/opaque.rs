@@ -4,7 +4,7 @@ use std::f32::consts::TAU;
 
 use super::*;
 use crate::evaluate::Env;
-use crate::{Tensor, Tensors};
+use crate::{Tensor, Tensors, ensure};
 
 impl Semantics for Random {
     fn infer(&self, known: &dyn Known) -> Result<Type> {
@@ -22,6 +22,49 @@ impl Semantics for Random {
             RandomKind::Normal => (-2.0 * (1.0 - rng.f32()).ln()).sqrt() * (TAU * rng.f32()).cos(),
         });
         Ok(out)
+    }
+}
+
+impl AllReduce {
+    pub fn replicas(&self) -> usize {
+        self.groups.iter().map(Vec::len).sum()
+    }
+
+    fn is_alone(&self) -> bool {
+        self.groups.iter().all(|group| group.len() == 1)
+    }
+}
+
+impl Semantics for AllReduce {
+    fn infer(&self, known: &dyn Known) -> Result<Type> {
+        let mut members = self.groups.concat();
+        members.sort_unstable();
+        let even = self.groups.iter().all(|group| group.len() == self.groups[0].len());
+        ensure!(
+            even && !members.is_empty() && members.iter().copied().eq(0..members.len()),
+            "{:?} does not divide the replicas into groups of one size",
+            self.groups
+        );
+        let (lhs, rhs, activation) = (self.input, self.input, Activation::None);
+        ensure!(
+            self.combine.commutes(),
+            "{} depends on the order of the replicas",
+            self.combine.name()
+        );
+        Binary { kind: self.combine, lhs, rhs, activation }.infer(known)
+    }
+
+    fn eval(&self, env: &mut Env) -> Result<Tensor> {
+        ensure!(
+            self.is_alone(),
+            "all_reduce needs {} replicas, and only one runs here",
+            self.replicas()
+        );
+        Ok(env.get(self.input).clone())
+    }
+
+    fn decompose(&self, _: &mut crate::Builder) -> Result<Option<Value>> {
+        Ok(self.is_alone().then_some(self.input))
     }
 }
 

@@ -91,6 +91,7 @@ pub const ELEMENTS: &[(i64, DType, Option<u8>)] = &[
     (8, DType::C64, None),
     (9, DType::I8, None),
     (10, DType::F64, None),
+    (12, DType::U64, None),
     (15, DType::U32, None),
     (16, DType::U16, None),
     (17, DType::I8, Some(4)),

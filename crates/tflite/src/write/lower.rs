@@ -247,7 +247,12 @@ pub(super) fn lower(graph: &Graph, op: &Op, regions: &[usize]) -> Result<Lowered
         Op::While(_) => {
             (WHILE, options![cond_subgraph_index = regions[0], body_subgraph_index = regions[1]])
         }
-        Op::Call(_) | Op::Kept(_) | Op::IndexOf(_) | Op::Standardize(_) | Op::FakeQuantize(_) => {
+        Op::AllReduce(_)
+        | Op::Call(_)
+        | Op::Kept(_)
+        | Op::IndexOf(_)
+        | Op::Standardize(_)
+        | Op::FakeQuantize(_) => {
             return Err(no_builtin());
         }
     };

@@ -1,0 +1,3 @@
+//! Reads and writes StableHLO, without MLIR.
+
+pub mod mlir;
