@@ -34,7 +34,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Source {
-    /// A SavedModel, a frozen graph, a .keras, .h5, .onnx or .tflite file, or IR text
+    /// A SavedModel, a frozen graph, a .keras, .h5, .onnx or .tflite file, StableHLO or IR text
     pub model: PathBuf,
     /// Set an input's open sizes: fixed, open (?) or bounded, as in x=1,?,<=512,3. Repeatable
     #[arg(long, value_name = "NAME=SIZES", value_parser = litesmith::parse_input_shape)]

@@ -428,6 +428,17 @@ impl Graph {
         origins
     }
 
+    /// A copy that gives other values of this graph.
+    pub fn with_outputs(&self, outputs: &[Value]) -> Self {
+        let mut graph = self.clone();
+        std::mem::take(&mut graph.outputs)
+            .iter()
+            .for_each(|output| graph.values[output.index()].uses -= 1);
+        graph.set_outputs(outputs);
+        graph.erase_unused();
+        graph
+    }
+
     /// A copy with only the outputs and the inputs that are `kept`. An input that is dropped must
     /// have a constant among `known`, or no use left.
     pub fn pruned(
@@ -436,15 +447,10 @@ impl Graph {
         known: &[Option<Constant>],
         kept_outputs: &[bool],
     ) -> Self {
-        let mut graph = self.clone();
         let keep = |values: &[Value], kept: &[bool]| -> Vec<Value> {
             values.iter().zip(kept).filter(|(_, kept)| **kept).map(|(&value, _)| value).collect()
         };
-        std::mem::take(&mut graph.outputs)
-            .iter()
-            .for_each(|output| graph.values[output.index()].uses -= 1);
-        graph.set_outputs(&keep(&self.outputs, kept_outputs));
-        graph.erase_unused();
+        let mut graph = self.with_outputs(&keep(&self.outputs, kept_outputs));
         for (&input, constant) in self.inputs.iter().zip(known) {
             if let Some(constant) = constant {
                 let constant =

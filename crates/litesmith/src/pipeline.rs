@@ -134,10 +134,12 @@ fn make_channels_last(
     Ok(())
 }
 
-/// ONNX spells an integer op as a float one between roundings, and runtimes are to join those.
+/// ONNX and StableHLO spell an integer op as a float one between roundings, and runtimes are to join those.
 fn trained_settings(kind: Source, module: &Module) -> Option<Settings> {
     let mut rounds = false;
-    for function in module.functions.iter().filter(|_| kind == Source::Onnx) {
+    for function in
+        module.functions.iter().filter(|_| matches!(kind, Source::Onnx | Source::Stablehlo))
+    {
         function
             .graph
             .walk(&mut |graph, node| rounds |= matches!(graph.op_of(node), Op::Quantize(_)));

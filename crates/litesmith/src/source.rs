@@ -29,7 +29,7 @@ fn main_file(model: &Path) -> Result<PathBuf> {
 }
 
 litesmith_ir::choices! {
-    Source { Tflite "tflite", Onnx "onnx", Keras "keras", TensorFlow "tensorflow", Ir "ir" }
+    Source { Tflite "tflite", Stablehlo "stablehlo", Onnx "onnx", Keras "keras", TensorFlow "tensorflow", Ir "ir" }
 }
 
 pub fn read(model: &Path, selection: &Selection) -> Result<Module> {
@@ -41,6 +41,9 @@ pub(crate) fn open(model: &Path, selection: &Selection) -> Result<(Source, Modul
     let file = Storage::map(&path).map_err(|cause| Diagnostic::unreadable(&path, cause))?;
     if litesmith_tflite::recognises(&file) {
         return Ok((Source::Tflite, litesmith_tflite::read(&path, &file, selection)?));
+    }
+    if litesmith_stablehlo::recognises(&file) {
+        return Ok((Source::Stablehlo, litesmith_stablehlo::read(&path, &file, selection)?));
     }
     if litesmith_onnx::recognises(&file) {
         return Ok((Source::Onnx, litesmith_onnx::read(&path, &file, selection)?));
@@ -60,7 +63,7 @@ pub(crate) fn open(model: &Path, selection: &Selection) -> Result<(Source, Modul
         "it is not a model in a format that litesmith reads"
     };
     Err(Diagnostic::unreadable(&path, cause)
-        .note("litesmith reads SavedModels, frozen graphs, Keras, ONNX and .tflite files, and its own IR text"))
+        .note("litesmith reads SavedModels, frozen graphs, Keras, StableHLO, ONNX and .tflite files, and its own IR text"))
 }
 
 fn read_keras(model: &Path, file: &Storage, selection: &Selection) -> Result<Module> {

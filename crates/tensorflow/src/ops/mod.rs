@@ -17,6 +17,7 @@ mod random;
 mod reductions;
 mod scatters;
 mod state;
+mod xla;
 
 use std::sync::LazyLock;
 
@@ -52,6 +53,7 @@ static TRANSLATIONS: LazyLock<FxHashMap<&str, Translation>> = LazyLock::new(|| {
         random::OPS,
         scatters::OPS,
         state::OPS,
+        xla::OPS,
     ];
     let rows = tables.into_iter().flatten();
     rows.flat_map(|&(names, translation)| names.split(' ').map(move |name| (name, translation)))
