@@ -1,9 +1,15 @@
-//! Piecewise linear activations.
+//! Activations that are defined piece by piece.
 
 use crate::prelude::*;
 
 pub fn rules() -> Vec<Rule<'static>> {
-    rules![recognise_clamp, recognise_leaky_relu, recognise_prelu]
+    rules![
+        recognise_clamp,
+        recognise_leaky_relu,
+        recognise_prelu,
+        recognise_elu,
+        recognise_softplus
+    ]
 }
 
 /// The input and the bounds of an op that clamps.
@@ -85,4 +91,39 @@ fn recognise_prelu(r: &mut Rewriter, op: &Binary) -> Rewrite {
     guard(r.type_of(slopes).broadcasts_into(r.type_of(x)), "the constant widens the shape")?;
     let slopes = if op.kind == BinaryKind::Add { r.build(-slopes)? } else { slopes };
     Ok(r.build(x.binary(BinaryKind::Prelu, slopes))?)
+}
+
+/// select(x > 0, x, expm1(x) * a)  =>  elu(x), for `a` of 1. JAX keeps positive numbers from `expm1`.
+fn recognise_elu(r: &mut Rewriter, op: &Select) -> Rewrite {
+    let Compare { kind, lhs: x, rhs } = r.def(op.condition)?;
+    pattern(kind == CompareKind::Greater && op.on_true == x && r.dtype(x) == DType::F32)?;
+    let (curve, scale) = r.with_number(BinaryKind::Mul, op.on_false).unwrap_or((op.on_false, 1.0));
+    let argument = r.unary(UnaryKind::Expm1, curve)?;
+    let is_guarded = |Select { condition, on_true, on_false }| {
+        (condition, on_false) == (op.condition, x) && r.number_beside(x, on_true).is_ok()
+    };
+    pattern(argument == x || r.def(argument).is_ok_and(is_guarded))?;
+    guard(r.number_beside(x, rhs)? == 0.0, "the pieces do not meet at zero")?;
+    Ok(r.build(match scale {
+        1.0 => x.unary(UnaryKind::Elu),
+        _ => x.relu() + x.at_most(0.0).unary(UnaryKind::Elu) * scale,
+    })?)
+}
+
+/// relu(x) + log1p(exp(-|x|))  =>  softplus(x). JAX then picks `x` where that is a NaN, which it
+/// gives anyway.
+fn recognise_softplus(r: &mut Rewriter, op: &Op) -> Rewrite {
+    if let Op::Select(Select { condition, on_true: x, on_false }) = *op {
+        let Compare { kind, lhs, rhs } = r.def(condition)?;
+        pattern((kind, lhs, rhs) == (CompareKind::NotEqual, x, x))?;
+        return pattern(r.unary(UnaryKind::Softplus, on_false)? == x).map(|()| on_false);
+    }
+    let [rectified, tail] = Binary::from_op(op).ok_or(Miss::Absent)?.plain(BinaryKind::Add)?;
+    let (x, steps) = (
+        r.unary(UnaryKind::Relu, rectified)?,
+        [UnaryKind::Log1p, UnaryKind::Exp, UnaryKind::Neg, UnaryKind::Abs],
+    );
+    let other = steps.into_iter().try_fold(tail, |value, kind| r.unary(kind, value))?;
+    guard(other == x, "the two halves have different inputs")?;
+    Ok(r.build(x.unary(UnaryKind::Softplus))?)
 }

@@ -57,11 +57,13 @@ fn move_constant_right(r: &mut Rewriter, op: &Binary) -> Rewrite {
     Ok(r.op(Binary { lhs: op.rhs, rhs: op.lhs, ..*op })?)
 }
 
-/// x + 0, x - 0, x * 1, x / 1, x ^ 1  =>  x
+/// x + 0, x - 0, x * 1, x / 1, x ^ 1, max(x, -inf)  =>  x
 fn drop_neutral_operand(r: &mut Rewriter, op: &Binary) -> Rewrite {
     let neutral = match op.kind {
         BinaryKind::Add | BinaryKind::Sub | BinaryKind::Or => 0.0,
         BinaryKind::Mul | BinaryKind::Div | BinaryKind::Pow | BinaryKind::And => 1.0,
+        BinaryKind::Maximum => f64::NEG_INFINITY,
+        BinaryKind::Minimum => f64::INFINITY,
         _ => return Err(Miss::Absent),
     };
     let [x, constant] = op.plain(op.kind)?;

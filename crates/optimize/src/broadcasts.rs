@@ -6,7 +6,14 @@ use crate::prelude::*;
 use crate::shapes::before_reshape;
 
 pub fn rules() -> Vec<Rule<'static>> {
-    rules![broadcast_implicitly, shrink_splat, repeat_to_resize, merge_resizes]
+    rules![
+        broadcast_implicitly,
+        broadcast_last,
+        shrink_splat,
+        shrink_constant,
+        repeat_to_resize,
+        merge_resizes
+    ]
 }
 
 /// What `value` repeats along axes of size 1.
@@ -40,6 +47,36 @@ fn broadcast_implicitly(r: &mut Rewriter, op: &Op) -> Rewrite {
         Ok(result)
     };
     first_match((0..op.operands().len()).map(|index| without(r, index)))
+}
+
+/// f(broadcast(x), c)  =>  broadcast(f(x, c)), which folds if `x` is a constant too.
+fn broadcast_last(r: &mut Rewriter, op: &Op) -> Rewrite {
+    pattern(op.is_elementwise())?;
+    let mut operands = op.operands();
+    let place =
+        operands.iter().position(|&operand| r.constant(operand).is_none()).ok_or(Miss::Absent)?;
+    let (whole, BroadcastTo { input, shape }) = (operands[place], r.def(operands[place])?);
+    pattern(operands.iter().all(|&operand| operand == whole || r.constant(operand).is_some()))?;
+    guard(r.type_of(whole).same_shape(&r.result_type()), "a constant widens the shape")?;
+    r.sole(whole)?;
+    operands[place] = input;
+    let input = r.op(op.with_leading_operands(&operands))?;
+    Ok(r.op(BroadcastTo { input, shape })?)
+}
+
+/// x + [row, row, ...]  =>  x + row, for a broadcast that was folded. It can then become a bias.
+fn shrink_constant(r: &mut Rewriter, op: &Binary) -> Rewrite {
+    let constant = r.floats(op.rhs)?;
+    let row = constant.shape().last().copied().unwrap_or(1);
+    pattern(
+        row > 1 && constant.len() > row && r.type_of(op.rhs).broadcasts_into(r.type_of(op.lhs)),
+    )?;
+    let repeats =
+        (row..constant.len()).all(|index| constant.element(index) == constant.element(index - row));
+    guard(repeats, "the rows differ")?;
+    let rows = r.reshape(op.rhs, &[-1, row as i64])?;
+    let rhs = r.index_axis(rows, 0, 0)?;
+    Ok(r.op(Binary { rhs, ..*op })?)
 }
 
 /// x + [c, c, ...]  =>  x + c

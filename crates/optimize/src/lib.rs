@@ -5,10 +5,12 @@
 
 mod activations;
 mod algebra;
+mod borders;
 mod broadcasts;
 mod concats;
 mod control;
 mod convolutions;
+mod dots;
 mod formulas;
 mod indexing;
 mod layout;
@@ -38,6 +40,8 @@ pub fn simplify() -> Vec<Rule<'static>> {
         algebra::rules,
         shapes::rules,
         indexing::rules,
+        borders::rules,
+        dots::rules,
         concats::rules,
         broadcasts::rules,
         transposes::rules,

@@ -47,7 +47,7 @@ fn keep_row_axis(r: &mut Rewriter, reshape: &Reshape) -> Rewrite {
                 pattern(axes.iter().all(|&axis| axis == last || shape[axis].is(1)))?;
                 Ok(r.reduce(kind, input, &[last], true)?)
             }
-            Op::Unary(Unary { kind: Rsqrt | Sqrt | Neg, .. })
+            Op::Unary(Unary { kind: Rsqrt | Sqrt | Neg | Relu | Square, .. })
             | Op::Binary(Binary { kind: Add | Sub | Mul, .. })
                 if steps > 0 =>
             {

@@ -12,7 +12,7 @@ use std::path::Path;
 use litesmith_ir::{Module, Result, Selection, Storage};
 
 use mlir::{Program, bytecode, text};
-pub use read::{Call, MAIN, reduce_precision, supported_ops};
+pub use read::{Call, MAIN, supported_ops};
 
 /// Whether the bytes start as MLIR text or bytecode does.
 pub fn recognises(bytes: &[u8]) -> bool {

@@ -34,12 +34,13 @@ pub fn module(
     let inputs =
         interfaces.iter().flat_map(|interface| &interface.inputs).map(|input| input.name.as_str());
     selection.input_shapes.check_names(&Vec::from_iter(BTreeSet::from_iter(inputs)))?;
-    let (builder, written, state, obstacles) = Default::default();
+    let (builder, collective, written, state, obstacles) = Default::default();
     let mut importer = Importer {
         file,
         library,
         selection,
         builder,
+        collective,
         graph,
         resources,
         written,
@@ -76,6 +77,7 @@ pub struct Importer<'a> {
     pub library: &'a Library,
     pub selection: &'a Selection,
     pub builder: Builder,
+    pub collective: ops::Collective,
     graph: &'a Body,
     resources: Resources<'a>,
     written: BTreeSet<ResourceId>,

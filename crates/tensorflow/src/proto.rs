@@ -154,6 +154,33 @@ Shape {
         unsigned: Vec<u32> = (uint32, repeated, tag = "16"),
     }
 
+    DotAxes {
+        left_summed: Vec<i64> = (int64, repeated, tag = "1"),
+        right_summed: Vec<i64> = (int64, repeated, tag = "2"),
+        left_batch: Vec<i64> = (int64, repeated, tag = "3"),
+        right_batch: Vec<i64> = (int64, repeated, tag = "4"),
+    }
+    /// Of a gather or a scatter.
+    IndexingAxes {
+        window: Vec<i64> = (int64, repeated, tag = "1"),
+        collapsed: Vec<i64> = (int64, repeated, tag = "2"),
+        indexed: Vec<i64> = (int64, repeated, tag = "3"),
+        coordinates: i64 = (int64, tag = "4"),
+        operand_batch: Vec<i64> = (int64, repeated, tag = "5"),
+        indices_batch: Vec<i64> = (int64, repeated, tag = "6"),
+    }
+    ConvolutionAxes {
+        filter_inputs: i64 = (int64, tag = "3"),
+        filter_outputs: i64 = (int64, tag = "4"),
+        filter_sides: Vec<i64> = (int64, repeated, tag = "6"),
+        input_batch: i64 = (int64, tag = "7"),
+        input_channels: i64 = (int64, tag = "8"),
+        output_batch: i64 = (int64, tag = "9"),
+        output_channels: i64 = (int64, tag = "10"),
+        input_sides: Vec<i64> = (int64, repeated, tag = "11"),
+        output_sides: Vec<i64> = (int64, repeated, tag = "12"),
+    }
+
     BundleHeader {
         shards: i32 = (int32, tag = "1"),
         big_endian: bool = (bool, tag = "2"),

@@ -6,6 +6,7 @@
 mod body;
 mod convolutions;
 mod dots;
+mod floats;
 mod indexing;
 mod padding;
 mod reductions;
@@ -17,6 +18,7 @@ mod windows;
 pub use body::Body;
 pub use convolutions::{Convolution, convolve};
 pub use dots::{Contraction, dot};
+pub use floats::{next_after, reduce_precision, total_order};
 pub use indexing::{Indexing, gather, position, slice_at, update_at};
 pub use padding::{pad, pad_by};
 pub use reductions::{arg_reduce, reduce};

@@ -14,7 +14,7 @@ use litesmith_ir::{ensure, error};
 use crate::mlir::{self, Element, Program, Type};
 use importer::Importer;
 use items::Item;
-pub use ops::{reduce_precision, supported_ops};
+pub use ops::supported_ops;
 
 /// The function that runs unless another is named.
 pub const MAIN: &str = "main";
@@ -187,8 +187,9 @@ impl Call<'_> {
     /// Floats of 16 bits may be given as `f32`, and come back as that.
     pub fn inline(&self, b: &mut Builder, operands: &[Value]) -> Result<Vec<Value>> {
         let Self { program, function, platform, scope } = *self;
-let named = program.functions.iter().find(|own| own.name == function);
-let function = named.ok_or_else(|| error!("the program lacks the function `{function}`"))?;
+        let named = program.functions.iter().find(|own| own.name == function);
+        let function =
+            named.ok_or_else(|| error!("the program lacks the function `{function}`"))?;
         let (mut given, mut obstacles) = (operands.iter().copied(), Vec::new());
         let mut input = |b: &mut Builder, element: &Element, shape: Option<&[Dim]>| {
             let value = given

@@ -11,8 +11,8 @@ use crate::items::Crossing;
 use crate::library::Callee;
 
 pub const OPS: Table = &[
-    ("If StatelessIf Case StatelessCase", choose),
-    ("While StatelessWhile", repeat),
+    ("If StatelessIf XlaIf Case StatelessCase", choose),
+    ("While StatelessWhile XlaWhile", repeat),
     // These become the ops above before anything is converted, unless they pair up in no known way.
     (
         "Switch RefSwitch Merge RefMerge Enter RefEnter Exit RefExit NextIteration RefNextIteration LoopCond",

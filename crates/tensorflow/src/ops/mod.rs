@@ -4,6 +4,7 @@ mod boxes;
 mod colours;
 mod complex;
 mod custom;
+mod devices;
 mod elementwise;
 mod flow;
 mod images;
@@ -26,6 +27,7 @@ use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 
 pub use self::custom::DETECTION;
+pub use self::devices::Collective;
 use crate::definitions::Definitions;
 use crate::items::{Item, Items};
 use crate::node::Node;
@@ -54,6 +56,7 @@ static TRANSLATIONS: LazyLock<FxHashMap<&str, Translation>> = LazyLock::new(|| {
         scatters::OPS,
         state::OPS,
         xla::OPS,
+        devices::OPS,
     ];
     let rows = tables.into_iter().flatten();
     rows.flat_map(|&(names, translation)| names.split(' ').map(move |name| (name, translation)))
@@ -112,9 +115,15 @@ pub fn writes_state(op: &str) -> bool {
 /// The attributes that name the functions which an op runs.
 pub fn function_attributes(op: &str) -> &'static [&'static str] {
     match op {
-        "PartitionedCall" | "StatefulPartitionedCall" => &["f"],
-        "If" | "StatelessIf" => &["then_branch", "else_branch"],
-        "While" | "StatelessWhile" => &["cond", "body"],
+        "PartitionedCall" | "StatefulPartitionedCall" | "TPUPartitionedCall" => &["f"],
+        "XlaLaunch" => &["function"],
+        "If" | "StatelessIf" | "XlaIf" => &["then_branch", "else_branch"],
+        "While" | "StatelessWhile" | "XlaWhile" => &["cond", "body"],
+        "XlaReduce" | "XlaVariadicReduce" | "XlaVariadicReduceV2" => &["reducer"],
+        "XlaReduceWindow" => &["computation"],
+        "XlaScatter" => &["update_computation"],
+        "XlaSelectAndScatter" => &["select", "scatter"],
+        "XlaVariadicSort" => &["comparator"],
         "Case" | "StatelessCase" => &["branches"],
         _ => &[],
     }
@@ -139,6 +148,9 @@ fn output_names(op: &str) -> &'static str {
         "SoftmaxCrossEntropyWithLogits" | "SparseSoftmaxCrossEntropyWithLogits" => "loss backprop",
         "MaxPoolWithArgmax" => "output argmax",
         "BroadcastGradientArgs" => "r0 r1",
+        "XlaBroadcastHelper" => "lhs_output rhs_output",
+        "XlaKeyValueSort" => "sorted_keys sorted_values",
+        "CollectiveAssignGroupV2" => "group_size group_key",
         "ListDiff" => "out idx",
         "Switch" | "RefSwitch" => "output_false output_true",
         "Merge" | "RefMerge" => "output value_index",

@@ -14,7 +14,7 @@ pub const OPS: Table = &[
     ("AvgPool AvgPool3D", |n| pool(n, PoolKind::Average)),
     ("MatMul", |n| matmul(n, ["transpose_a", "transpose_b"])),
     ("BatchMatMul BatchMatMulV2 BatchMatMulV3", |n| matmul(n, ["adj_x", "adj_y"])),
-    ("Einsum", einsum),
+    ("Einsum XlaEinsum", einsum),
     ("BiasAdd BiasAddV1", bias_add),
     ("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3", batch_norm),
     ("Softmax", |n| normalize(n, NormalizeKind::Softmax)),

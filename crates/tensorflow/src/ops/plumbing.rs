@@ -26,7 +26,7 @@ pub const OPS: Table = &[
     ("EnsureShape", ensure_shape),
 ];
 
-fn pass_on(n: &mut Node) -> Result<Items> {
+pub fn pass_on(n: &mut Node) -> Result<Items> {
     Ok(n.inputs.iter().cloned().collect())
 }
 

@@ -32,9 +32,13 @@ pub const OPS: Table = &[
     ("bitcast_convert", bitcast),
     ("reduce_precision", |n| {
         let format = [n.count("exponent_bits")?, n.count("mantissa_bits")?];
-        apply(n, |b, [x]| reduce_precision(b, x, format))
+        apply(n, |b, [x]| general::reduce_precision(b, x, format))
     }),
-    ("chlo.next_after", |n| apply(n, |b, [x, towards]| next_after(b, x, towards))),
+    ("chlo.next_after", |n| {
+        let element = n.result_element()?;
+        ensure!(element.stored() == element.computed(), "it is not supported on {element}");
+        apply(n, |b, [x, towards]| general::next_after(b, x, towards))
+    }),
 ];
 
 /// A scalar with the low bits of `pattern`.
@@ -88,18 +92,6 @@ fn count_ones(b: &mut Builder, mut x: Value) -> Result<Value> {
     Ok(x)
 }
 
-fn as_integers(b: &mut Builder, input: Value) -> Result<Value> {
-    ensure!(b.dtype(input).is_float(), "it does not apply to {}", b.type_of(input));
-    b.op(Bitcast { input, to: signed(b.dtype(input)) })
-}
-
-/// Integers that order as floats do, with `-0` below `0` and NaNs at the ends.
-pub fn total_order(b: &mut Builder, x: Value) -> Result<Value> {
-    let x = as_integers(b, x)?;
-    let largest = bits(b, b.dtype(x), b.dtype(x).integer_range().1);
-    b.build(x.below(0.0).select(x.xor(largest), x))
-}
-
 fn bitcast(n: &mut Node) -> Result<Items> {
     let (from, to) = (n.element_at(0)?, n.result_element()?);
     if from == to {
@@ -115,40 +107,4 @@ fn bitcast(n: &mut Node) -> Result<Items> {
     let input = edges::leaving(n, &item, &Element::Plain(held(from.stored()?)))?;
     let value = if n.dtype(input) == stored { input } else { n.op(Bitcast { input, to: stored })? };
     Ok(smallvec![edges::entering(n, value, to)?])
-}
-
-/// Rounds `f32` to a float with fewer bits of exponent and mantissa, and no subnormal numbers.
-pub fn reduce_precision(
-    b: &mut Builder,
-    x: Value,
-    [exponent, mantissa]: [usize; 2],
-) -> Result<Value> {
-    ensure!(b.dtype(x) == DType::F32 && exponent > 0, "it does not apply to {}", b.type_of(x));
-    let mut rounded = x;
-    if let Some(dropped @ 1..) = 23usize.checked_sub(mantissa) {
-        let (whole, unit, dropped) = (as_integers(b, x)?, f64::from(1 << dropped), dropped as f64);
-        // Ties go to the even neighbour.
-        let nudged = whole + (whole.shift_right(dropped).floor_mod(2.0) + (unit / 2.0 - 1.0));
-        let input = b.build(nudged.shift_right(dropped) * unit)?;
-        rounded = b.op(Bitcast { input, to: DType::F32 })?;
-    }
-    if exponent < 8 {
-        let largest = (1 << (exponent - 1)) - 1;
-        let small = rounded.abs().below(2f64.powi(1 - largest)).select(rounded * 0.0, rounded);
-        rounded = b.build(
-            rounded.abs().below(2f64.powi(largest + 1)).select(small, rounded * f64::INFINITY),
-        )?;
-    }
-    if rounded == x { Ok(x) } else { b.build(x.equals(x).select(rounded, x)) }
-}
-
-fn next_after(b: &mut Builder, x: Value, towards: Value) -> Result<Value> {
-    // From zero, the step is away from it, on the side of `towards`.
-    let start = b.build(x.equals(0.0).select(towards.sign() * 0.0, x))?;
-    let (whole, outwards) =
-        (as_integers(b, start)?, x.equals(0.0).or(x.below(towards).equals(x.above(0.0))));
-    let input = b.build(outwards.select(whole + 1.0, whole - 1.0))?;
-    let next = b.op(Bitcast { input, to: b.dtype(x) })?;
-    let unmoved = x.equals(towards).select(towards, x + towards);
-    b.build(x.below(towards).or(x.above(towards)).select(next, unmoved))
 }

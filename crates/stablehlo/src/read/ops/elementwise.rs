@@ -162,7 +162,7 @@ fn compare(n: &mut Node) -> Result<Items> {
     let (is_total, is_u64) = (n.text("compare_type") == Ok("TOTALORDER"), n.is_u64(0));
     apply(n, |b, pair: [Value; 2]| {
         let [x, y] = pair.map(|x| match b.dtype(x).is_float() {
-            true if is_total => super::bits::total_order(b, x),
+            true if is_total => general::total_order(b, x),
             _ if is_u64 => unsigned::in_signed_order(b, x),
             _ => Ok(x),
         });

@@ -16,7 +16,6 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
-pub use self::bits::reduce_precision;
 use self::prelude::*;
 use crate::mlir::Operation;
 
