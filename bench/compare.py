@@ -3,8 +3,8 @@
     scripts/python-env && cargo build --release
     .venv/bin/python bench/compare.py [--int8 EFFORT] [--keras] [MODEL ...]
 
-A model is any name in keras.applications, `bert` or `lstm`. Each is checked on LiteRT as well.
-Both converters read a SavedModel, or with --keras a .keras file.
+A model is any name in keras.applications, `bert`, `lstm`, `flax-cnn` or `flax-transformer`. Each is
+checked on LiteRT as well. Both converters read a SavedModel, or with --keras a .keras file.
 Needs Linux, whose wait4 reports peak memory, and a quiet machine.
 """
 
@@ -21,7 +21,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
-BINARY = Path(__file__).resolve().parent.parent / "target" / "release" / "litesmith"
+BINARY = os.environ.get("LITESMITH", Path(__file__).parent.parent / "target/release/litesmith")
 MODELS = ["MobileNetV2", "MobileNetV3Large", "EfficientNetB0", "ResNet50", "ConvNeXtTiny", "bert"]
 SAMPLES = 100
 VOCABULARY = 30_000
@@ -53,6 +53,19 @@ def lstm() -> Any:
 
 
 def export(name: str, source: Path) -> None:
+    import numpy as np
+
+    if name.startswith("flax-"):
+        import flax_models
+
+        data, expected = flax_models.export(name, source, SAMPLES)
+    else:
+        data, expected = export_keras(name, source)
+    np.savez(source.parent / "data.npz", x=data)
+    np.save(source.parent / "expected.npy", expected)
+
+
+def export_keras(name: str, source: Path) -> tuple[Any, Any]:
     """Weights are random, with batch statistics taken from data so that no layer dies."""
     import keras
     import numpy as np
@@ -76,8 +89,7 @@ def export(name: str, source: Path) -> None:
         model.save(source)
     else:
         model.export(source, input_signature=[spec], verbose=False)
-    np.savez(source.parent / "data.npz", x=data)
-    np.save(source.parent / "expected.npy", model(data[:1]))
+    return data, model(data[:1])
 
 
 def convert_with_tensorflow(source: Path, int8: bool) -> tuple[float, float]:
@@ -116,7 +128,7 @@ def run(*command: Any) -> tuple[float, float]:
 
 
 def latencies(folder: Path, names: list[str]) -> list[float]:
-    """Each model's best seconds on one thread, taken in turns. The first must match Keras."""
+    """Each model's best seconds on one thread, taken in turns. The first must match its source."""
     import numpy as np
     from ai_edge_litert.interpreter import Interpreter
 
