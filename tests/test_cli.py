@@ -37,7 +37,8 @@ def test_every_unsupported_op_is_listed_in_one_run():
         "error: cannot convert this model\n"
         "   = note: Cholesky has no builtin operator, at `head/PartitionedCall/factor`\n"
         "   = note: MatrixInverse has no builtin operator, at `head/first`, `head/second`\n"
-        "   = help: use other ops, cut them off with `--inputs` or `--outputs`,"
+        "   = help: describe them with `--define`, use other ops,"
+        " cut them off with `--inputs` or `--outputs`,"
         " or pass `--allow-custom-ops` and register kernels in the app\n"
     )
 

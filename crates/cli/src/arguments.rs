@@ -54,6 +54,15 @@ pub struct Source {
     /// Write ops that have no builtin form as custom ops, whose kernels the app must register
     #[arg(long)]
     allow_custom_ops: bool,
+    /// Definitions of custom ops in terms of known ones, as IR text or StableHLO. Repeatable
+    #[arg(long, value_name = "FILE")]
+    define: Vec<PathBuf>,
+    /// Keep a defined op whole, as a composite that a delegate can claim. Repeatable
+    #[arg(long, value_name = "NAME", requires = "define")]
+    keep_composite: Vec<String>,
+    /// Accept definitions that the model does not use
+    #[arg(long, requires = "define")]
+    allow_unused_definitions: bool,
 }
 
 #[derive(Args)]
@@ -228,16 +237,8 @@ pub struct Opt {
 }
 
 /// Parts of the planned interface. Asking for one is refused, which is not the same as a typo.
-pub const NOT_BUILT: &[&str] = &[
-    "stablehlo",
-    "saved-model",
-    "gpu",
-    "micro",
-    "ethos-u",
-    "--runtime-version",
-    "--define",
-    "--report",
-];
+pub const NOT_BUILT: &[&str] =
+    &["stablehlo", "saved-model", "gpu", "micro", "ethos-u", "--runtime-version", "--report"];
 
 fn choice<T: Copy + Send + Sync>(
     choices: &'static [(&str, T)],
@@ -255,6 +256,9 @@ impl Source {
             inputs: self.inputs.clone(),
             outputs: self.outputs.clone(),
             allow_custom_ops: self.allow_custom_ops,
+            definitions: self.define.clone(),
+            composites: self.keep_composite.clone(),
+            allow_unused_definitions: self.allow_unused_definitions,
             signatures: self.signature.clone(),
             input_shapes: InputShapes(self.input_shape.clone()),
         }

@@ -8,6 +8,7 @@
 mod builder;
 mod choices;
 pub mod compose;
+pub mod define;
 mod diagnostic;
 mod dim;
 mod evaluate;

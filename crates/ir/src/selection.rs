@@ -1,5 +1,7 @@
 //! What a user may ask of any reader.
 
+use std::path::PathBuf;
+
 use crate::{InputShapes, Result, ensure, error};
 
 /// The name of the one signature of a format that has no names for them.
@@ -19,6 +21,12 @@ pub struct Selection {
     pub input_shapes: InputShapes,
     /// Write an op that builtin operators cannot express as a custom op, instead of refusing it.
     pub allow_custom_ops: bool,
+    /// Files that define ops in terms of known ones.
+    pub definitions: Vec<PathBuf>,
+    /// The defined ops that stay whole, as composite operators.
+    pub composites: Vec<String>,
+    /// Accept definitions that the model has no use for, instead of taking them for typos.
+    pub allow_unused_definitions: bool,
 }
 
 impl Selection {

@@ -54,8 +54,7 @@ impl Comparison {
 /// `expected` gives the reference values.
 pub fn compare(expected: &Path, found: &Path, options: &CompareOptions) -> Result<Vec<Comparison>> {
     on_threads(options.threads, || {
-        let mut modules =
-            [source::read(expected, &options.selection)?, source::read(found, &options.selection)?];
+        let mut modules = source::read_both([expected, found], &options.selection)?;
         for (ours, theirs) in paired(&modules[0], &modules[1])? {
             let [a, b] = &mut modules;
             let (a, b) = (&mut a.functions[ours], &mut b.functions[theirs]);

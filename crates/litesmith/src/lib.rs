@@ -15,6 +15,7 @@
 
 mod compare;
 mod data;
+mod define;
 mod inspect;
 mod options;
 mod output;

@@ -46,8 +46,9 @@ pub(crate) fn quantize(
         passes::fit(&mut fitted, target).and_then(|()| target.check(&fitted))?;
     }
     let keeps_statistics = !options.statistics.is_empty() || options.save_statistics.is_some();
-    let mut saved =
-        keeps_statistics.then(|| source::checksum(model).map(SavedStatistics::new)).transpose()?;
+    let mut saved = keeps_statistics
+        .then(|| source::checksum(model, &options.selection).map(SavedStatistics::new))
+        .transpose()?;
     if let Some(saved) = &mut saved {
         options.statistics.iter().try_for_each(|path| saved.merge_file(path))?;
     }

@@ -2,10 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use litesmith_ir::define::Definitions;
 use litesmith_ir::{DEFAULT_SIGNATURE, Module, Storage, ensure, text};
 use litesmith_keras as keras;
 use litesmith_tensorflow as tensorflow;
 
+use crate::define::with_definitions;
 use crate::{Diagnostic, Result, Selection};
 
 const SAVED_MODEL_FILE: &str = "saved_model.pb";
@@ -37,19 +39,35 @@ pub fn read(model: &Path, selection: &Selection) -> Result<Module> {
 }
 
 pub(crate) fn open(model: &Path, selection: &Selection) -> Result<(Source, Module)> {
+    with_definitions(selection, |definitions| open_with(model, selection, definitions))
+}
+
+/// A definition counts as used if either model uses it.
+pub(crate) fn read_both(models: [&Path; 2], selection: &Selection) -> Result<[Module; 2]> {
+    with_definitions(selection, |definitions| {
+        let read = |model| open_with(model, selection, definitions).map(|(_, module)| module);
+        Ok([read(models[0])?, read(models[1])?])
+    })
+}
+
+fn open_with(
+    model: &Path,
+    selection: &Selection,
+    definitions: &Definitions,
+) -> Result<(Source, Module)> {
     let path = main_file(model)?;
     let file = Storage::map(&path).map_err(|cause| Diagnostic::unreadable(&path, cause))?;
     if litesmith_tflite::recognises(&file) {
-        return Ok((Source::Tflite, litesmith_tflite::read(&path, &file, selection)?));
+        return Ok((Source::Tflite, litesmith_tflite::read(&path, &file, selection, definitions)?));
     }
     if litesmith_onnx::recognises(&file) {
-        return Ok((Source::Onnx, litesmith_onnx::read(&path, &file, selection)?));
+        return Ok((Source::Onnx, litesmith_onnx::read(&path, &file, selection, definitions)?));
     }
     if keras::looks_like_keras(&file) {
         return Ok((Source::Keras, read_keras(model, &file, selection)?));
     }
     if tensorflow::recognises(&file) {
-        return Ok((Source::TensorFlow, tensorflow::read(&path, &file, selection)?));
+        return Ok((Source::TensorFlow, tensorflow::read(&path, &file, selection, definitions)?));
     }
     if text::looks_like_ir(&file) {
         return Ok((Source::Ir, read_ir(&path, &file, selection)?));
@@ -110,8 +128,8 @@ pub(crate) fn size(model: &Path) -> u64 {
 }
 
 /// Tells one model from another, wherever it lies.
-pub(crate) fn checksum(model: &Path) -> Result<u32> {
-    files(model).iter().try_fold(0u32, |sum, file| {
+pub(crate) fn checksum(model: &Path, selection: &Selection) -> Result<u32> {
+    files(model).iter().chain(&selection.definitions).try_fold(0u32, |sum, file| {
         let bytes = Storage::map(file).map_err(|cause| Diagnostic::unreadable(file, cause))?;
         Ok(sum.wrapping_add(bytes.checksum(crc_fast::CrcAlgorithm::Crc32IsoHdlc)))
     })

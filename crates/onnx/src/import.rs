@@ -3,6 +3,7 @@
 //! A node that cannot be converted does not end the walk. Its outputs are marked as failed, and
 //! later nodes are only looked up, so that one run reports every obstacle.
 
+use litesmith_ir::define::Definitions;
 use litesmith_ir::{Builder, Diagnostic, MOST_NESTING, Origin, Result, Selection, Tensor, error};
 use rustc_hash::FxHashMap;
 
@@ -34,6 +35,7 @@ pub struct Importer<'a> {
     pub builder: Builder,
     pub files: Files<'a>,
     pub selection: &'a Selection,
+    pub definitions: &'a Definitions,
     pub obstacles: Vec<Diagnostic>,
     /// The functions that are being inlined, the outermost first.
     pub callers: Vec<&'a Function>,
@@ -44,12 +46,18 @@ pub struct Importer<'a> {
 }
 
 impl<'a> Importer<'a> {
-    pub fn new(model: &'a Model, files: Files<'a>, selection: &'a Selection) -> Self {
+    pub fn new(
+        model: &'a Model,
+        files: Files<'a>,
+        selection: &'a Selection,
+        definitions: &'a Definitions,
+    ) -> Self {
         let key = |f: &'a Function| [plain_domain(&f.domain), &f.name, &f.overload];
         Self {
             builder: Builder::default(),
             files,
             selection,
+            definitions,
             obstacles: Vec::new(),
             callers: Vec::new(),
             functions: model.functions.iter().map(|function| (key(function), function)).collect(),

@@ -16,6 +16,7 @@ mod tensors;
 
 use std::path::Path;
 
+use litesmith_ir::define::Definitions;
 use litesmith_ir::{DEFAULT_SIGNATURE, Diagnostic, Module, Result, Selection, Storage};
 use prost::Message;
 use prost::encoding::{WireType, decode_key, decode_varint};
@@ -42,7 +43,12 @@ pub fn recognises(mut bytes: &[u8]) -> bool {
 }
 
 /// `file` holds the contents of `path`.
-pub fn read(path: &Path, file: &Storage, selection: &Selection) -> Result<Module> {
+pub fn read(
+    path: &Path,
+    file: &Storage,
+    selection: &Selection,
+    definitions: &Definitions,
+) -> Result<Module> {
     selection.check_signatures("an ONNX model", &[DEFAULT_SIGNATURE])?;
     let damaged = |cause: String| {
         Diagnostic::unreadable(path, "the ONNX file is damaged or cut short").note(cause)
@@ -54,7 +60,8 @@ pub fn read(path: &Path, file: &Storage, selection: &Selection) -> Result<Module
     if model.opsets.is_empty() {
         return Err(damaged("it names no operator set".into()));
     }
-    let mut importer = import::Importer::new(&model, external::Files::new(path, file), selection);
+    let mut importer =
+        import::Importer::new(&model, external::Files::new(path, file), selection, definitions);
     let function = interface::function(&mut importer, graph)?;
     Ok(Module { functions: vec![function], ..Module::default() })
 }

@@ -152,7 +152,7 @@ impl Copy<'_> {
             }
             // Only the ops that it is made of can be quantized.
             Op::Kept(Kept { meaning: Some(meaning), .. })
-                if has_layer_to_round(meaning, self.regrids) =>
+                if !old.stays_whole() && has_layer_to_round(meaning, self.regrids) =>
             {
                 for (new, old) in operands.iter_mut().zip(old.operands()) {
                     *new = closed(b, *new, graph.type_of(old))?;
@@ -160,7 +160,7 @@ impl Copy<'_> {
                 let results = b.inline(&in_floats(meaning, self.regrids, &|_| None)?, &operands)?;
                 return results.into_iter().map(|result| self.opened(b, result)).collect();
             }
-            Op::If(_) | Op::While(_) => {
+            _ if matches!(old, Op::If(_) | Op::While(_)) || old.stays_whole() => {
                 for region in op.regions_mut() {
                     *region = Region::new(in_floats(region, self.regrids, &|_| None)?);
                 }

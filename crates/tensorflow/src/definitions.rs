@@ -1,29 +1,39 @@
-//! What a SavedModel records about the ops that it uses. We need it only for those we do not know.
+//! What a SavedModel records about the ops that it uses, and what the user says of them. We need
+//! it only for those we do not know.
 
 use bytes::Bytes;
-use litesmith_ir::Result;
+use litesmith_ir::{Result, define};
 use prost::Message;
 
-use crate::proto::{NodeDef, OpList, damaged};
+use crate::proto::{Attribute, NodeDef, OpDefinition, OpList, damaged};
 
-/// Decoded on demand, as most models never ask.
 #[derive(Default)]
-pub struct Definitions(pub Bytes);
+pub struct Definitions {
+    /// Decoded on demand, as most models never ask.
+    pub recorded: Bytes,
+    pub user: define::Definitions,
+}
 
 /// More than any op has, so that a damaged count cannot exhaust memory.
 const MOST_OUTPUTS: i64 = 1 << 16;
 
 impl Definitions {
+    /// Empty if nothing is recorded.
+    pub fn of(&self, node: &NodeDef) -> Result<OpDefinition> {
+        let ops = OpList::decode(self.recorded.clone()).map_err(damaged)?.ops;
+        Ok(ops.into_iter().find(|op| op.name == node.op).unwrap_or_default())
+    }
+
     /// The name and the type of each output. A list of outputs repeats its name.
     pub fn outputs(&self, node: &NodeDef) -> Result<Vec<(String, i32)>> {
-        let ops = OpList::decode(self.0.clone()).map_err(damaged)?.ops;
-        let op = ops.into_iter().find(|op| op.name == node.op).unwrap_or_default();
+        let op = self.of(node)?;
         let attribute = |name: &str| {
             let default = op
                 .attributes
                 .iter()
                 .find(|known| known.name == name)
                 .and_then(|known| known.default.clone());
+            let default = default.map(Attribute::decode).transpose().map_err(damaged)?;
             node.attribute(name).map(|given| given.or(default)).map_err(damaged)
         };
         let mut outputs = Vec::new();

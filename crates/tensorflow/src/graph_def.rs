@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use litesmith_ir::{DEFAULT_SIGNATURE, Diagnostic, Module, Result, Storage, error};
+use litesmith_ir::{DEFAULT_SIGNATURE, Diagnostic, Module, Result, Storage, define, error};
 use prost::Message;
 use rustc_hash::FxHashSet;
 
@@ -27,7 +27,12 @@ pub fn looks_like_graph_def(mut bytes: &[u8]) -> bool {
     name.is_some_and(|length| bytes.get(length) == Some(&0x12))
 }
 
-pub fn read(path: &Path, file: &Storage, selection: &Selection) -> Result<Module> {
+pub fn read(
+    path: &Path,
+    file: &Storage,
+    selection: &Selection,
+    user: &define::Definitions,
+) -> Result<Module> {
     let in_file = |error: Diagnostic| error.context(format!("cannot read {}", path.display()));
     if !selection.tags.is_empty()
         || selection.signatures.iter().any(|name| name != DEFAULT_SIGNATURE)
@@ -37,9 +42,10 @@ pub fn read(path: &Path, file: &Storage, selection: &Selection) -> Result<Module
     }
     let Graph { nodes, library, versions } =
         Graph::decode(file.bytes()).map_err(damaged).map_err(in_file)?;
-    let library = Library::new(library.unwrap_or_default().functions, Definitions::default())
-        .map_err(in_file)?;
-    let ends = unread_tensors(&nodes).map_err(in_file)?;
+    let definitions = Definitions { user: user.clone(), ..Definitions::default() };
+    let library =
+        Library::new(library.unwrap_or_default().functions, definitions).map_err(in_file)?;
+    let ends = unread_tensors(&nodes, user).map_err(in_file)?;
     let graph = Body::new(nodes, &[], &library.definitions).map_err(in_file)?;
 
     let edges = |names: Vec<String>| {
@@ -71,7 +77,7 @@ pub fn read(path: &Path, file: &Storage, selection: &Selection) -> Result<Module
 }
 
 /// The outputs of the nodes that compute something which no other node uses.
-fn unread_tensors(nodes: &[NodeDef]) -> Result<Vec<String>> {
+fn unread_tensors(nodes: &[NodeDef], user: &define::Definitions) -> Result<Vec<String>> {
     let inputs = nodes.iter().flat_map(|node| &node.inputs);
     let read: FxHashSet<&str> =
         inputs.filter_map(|input| input.trim_start_matches('^').split(':').next()).collect();
@@ -95,9 +101,11 @@ fn unread_tensors(nodes: &[NodeDef]) -> Result<Vec<String>> {
             || ops::only_reports(&node.op)
             || ops::writes_state(&node.op))
         {
-            names.extend(
-                (0..ops::output_count(node)?).map(|output| format!("{}:{output}", node.name)),
-            );
+            let count = match user.get(&node.op) {
+                Some(definition) => definition.result_names.len(),
+                None => ops::output_count(node)?,
+            };
+            names.extend((0..count).map(|output| format!("{}:{output}", node.name)));
         }
     }
     Ok(names)

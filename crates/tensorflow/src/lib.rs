@@ -26,6 +26,7 @@ mod text_format;
 
 use std::path::Path;
 
+use litesmith_ir::define::Definitions;
 use litesmith_ir::{Module, Result, Selection, Storage};
 pub use ops::supported_ops;
 
@@ -37,7 +38,12 @@ pub fn recognises(bytes: &[u8]) -> bool {
 }
 
 /// `file` holds the contents of `path`.
-pub fn read(path: &Path, file: &Storage, selection: &Selection) -> Result<Module> {
+pub fn read(
+    path: &Path,
+    file: &Storage,
+    selection: &Selection,
+    definitions: &Definitions,
+) -> Result<Module> {
     let (file, is_saved_model) = match text_format::message_in(file) {
         Some(message) => {
             let binary = text_format::to_binary(file, message)
@@ -47,8 +53,8 @@ pub fn read(path: &Path, file: &Storage, selection: &Selection) -> Result<Module
         None => (file, saved_model::looks_like_saved_model(file)),
     };
     if is_saved_model {
-        saved_model::read(path, file, selection)
+        saved_model::read(path, file, selection, definitions)
     } else {
-        graph_def::read(path, file, selection)
+        graph_def::read(path, file, selection, definitions)
     }
 }

@@ -40,6 +40,7 @@ messages! {
     OpList { ops: Vec<OpDefinition> = (message, repeated, tag = "1") }
     OpDefinition {
         name: String = (string, tag = "1"),
+        inputs: Vec<OpOutput> = (message, repeated, tag = "2"),
         outputs: Vec<OpOutput> = (message, repeated, tag = "3"),
         attributes: Vec<OpAttribute> = (message, repeated, tag = "4"),
     }
@@ -53,7 +54,7 @@ messages! {
     }
     OpAttribute {
         name: String = (string, tag = "1"),
-        default: Option<Attribute> = (message, optional, tag = "3"),
+        default: Option<Bytes> = (bytes = "bytes", optional, tag = "3"),
     }
     Saver { restore_op: String = (string, tag = "3") }
     Signature {
@@ -121,6 +122,7 @@ messages! {
         int: Option<i64> = (int64, optional, tag = "3"),
         float: Option<f32> = (float, optional, tag = "4"),
         flag: Option<bool> = (bool, optional, tag = "5"),
+        dtype: Option<i32> = (int32, optional, tag = "6"),
     }
     AttributeList {
         strings: Vec<Bytes> = (bytes = "bytes", repeated, tag = "2"),

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use litesmith_ir::{DEFAULT_SIGNATURE, Diagnostic, Module, Result, Storage, ensure, error};
+use litesmith_ir::{DEFAULT_SIGNATURE, Diagnostic, Module, Result, Storage, define, ensure, error};
 use prost::Message;
 
 use crate::aliases::{self, Core};
@@ -20,13 +20,19 @@ pub fn looks_like_saved_model(bytes: &[u8]) -> bool {
 }
 
 /// `file` holds the contents of `path`, which is a `saved_model.pb`.
-pub fn read(path: &Path, file: &Storage, selection: &Selection) -> Result<Module> {
+pub fn read(
+    path: &Path,
+    file: &Storage,
+    selection: &Selection,
+    user: &define::Definitions,
+) -> Result<Module> {
     let in_file = |error: Diagnostic| error.context(format!("cannot read {}", path.display()));
     let model = SavedModel::decode(file.bytes()).map_err(damaged).map_err(in_file)?;
     let meta = pick_graph(model, &selection.tags)?;
     let signatures = pick_signatures(&meta, &selection.signatures)?;
     let graph = proto::Graph::decode(meta.graph.clone()).map_err(damaged).map_err(in_file)?;
-    let definitions = Definitions(meta.info.clone().unwrap_or_default().ops);
+    let recorded = meta.info.clone().unwrap_or_default().ops;
+    let definitions = Definitions { recorded, user: user.clone() };
     let library =
         Library::new(graph.library.unwrap_or_default().functions, definitions).map_err(in_file)?;
     let graph = Body::new(graph.nodes, &[], &library.definitions).map_err(in_file)?;

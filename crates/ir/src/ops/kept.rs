@@ -1,22 +1,35 @@
 //! Operators of a file that are written back as they were read.
 
+use std::fmt;
 use std::sync::Arc;
 
 use super::*;
 use crate::evaluate::Env;
 use crate::{Builder, Dims, Graph, Tensors, ensure};
 
-/// The value of one of an operator's options.
+/// The value of one of an operator's options, or of an attribute of a source's node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Setting {
     Integer(i64),
     Real(Real),
+    Flag(bool),
     Text(String),
+    Type(DType),
     List(Vec<Setting>),
     Table(Settings),
 }
 
 impl Setting {
+    /// Stands for a tensor, a graph, or whatever else has no variant.
+    pub fn opaque() -> Self {
+        Self::Table(Settings::default())
+    }
+
+    /// Whether it is an element type, or a list of them.
+    pub fn names_types(&self) -> bool {
+        matches!(self.list().and_then(<[Self]>::first).unwrap_or(self), Self::Type(_))
+    }
+
     pub fn integer(&self) -> Option<i64> {
         if let Self::Integer(number) = self { Some(*number) } else { None }
     }
@@ -27,6 +40,20 @@ impl Setting {
 
     pub fn table(&self) -> Option<&Settings> {
         if let Self::Table(settings) = self { Some(settings) } else { None }
+    }
+}
+
+impl fmt::Display for Setting {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Integer(number) => write!(f, "{number}"),
+            Self::Real(number) => write!(f, "{:?}", number.0),
+            Self::Flag(flag) => write!(f, "{flag}"),
+            Self::Text(text) => write!(f, "{text:?}"),
+            Self::Type(dtype) => write!(f, "{dtype}"),
+            Self::List(items) => f.write_str(&crate::types::bracketed(items)),
+            Self::Table(_) => f.write_str("a tensor, a graph or another structure"),
+        }
     }
 }
 
@@ -45,7 +72,9 @@ impl Attribute for Setting {
         match self {
             Self::Integer(number) => number.to_literal(),
             Self::Real(number) => number.to_literal(),
+            Self::Flag(flag) => flag.to_literal(),
             Self::Text(text) => text.to_literal(),
+            Self::Type(dtype) => dtype.to_literal(),
             Self::List(items) => items.to_literal(),
             Self::Table(settings) => settings.to_literal(),
         }
@@ -54,6 +83,8 @@ impl Attribute for Setting {
     fn from_literal(literal: &Literal) -> Option<Self> {
         (i64::from_literal(literal).map(Self::Integer))
             .or_else(|| Real::from_literal(literal).map(Self::Real))
+            .or_else(|| bool::from_literal(literal).map(Self::Flag))
+            .or_else(|| DType::from_literal(literal).map(Self::Type))
             .or_else(|| String::from_literal(literal).map(Self::Text))
             .or_else(|| Vec::from_literal(literal).map(Self::List))
             .or_else(|| Settings::from_literal(literal).map(Self::Table))
@@ -124,6 +155,8 @@ form! {
     intermediates: Vec<Type>,
     /// The meaning is written too, for runtimes that do not know the operator.
     writes_meaning: bool,
+    /// The user asked for the operator, so it is quantized inside instead of being taken apart.
+    stays_whole: bool,
 }
 
 impl Form {
@@ -133,6 +166,11 @@ impl Form {
 }
 
 impl Op {
+    /// Whether this is a defined op that the user keeps as a composite.
+    pub fn stays_whole(&self) -> bool {
+        matches!(self, Self::Kept(op) if op.form.stays_whole && op.meaning.is_some())
+    }
+
     /// The regions that become part of the written file.
     pub fn written_regions(&self) -> Vec<&Region> {
         match self {

@@ -11,6 +11,7 @@ mod convolution;
 mod declare;
 mod elementwise;
 mod faking;
+mod flexbuffer;
 mod indexing;
 mod kept;
 mod matrix;

@@ -79,6 +79,7 @@ impl Meaning for Custom {
 }
 
 pub(super) fn no_kernel(name: &str) -> crate::Diagnostic {
-    error!("the custom op {name} has no kernel here")
-        .help("convert without quantizing, or cut the op off with `--outputs`")
+    error!("the custom op {name} has no kernel here").help(
+        "define it with `--define`, convert without quantizing, or cut the op off with `--outputs`",
+    )
 }

@@ -13,16 +13,20 @@
 mod parse;
 mod print;
 mod scanner;
+mod statement;
 
+pub(crate) use parse::constant;
 pub use parse::{parse, parse_filling};
 pub use print::{Weights, print};
+pub(crate) use scanner::Scanner;
+pub(crate) use statement::{Name, Statement, Syntax, value_name};
 
 /// How every text starts, before the version.
 const MAGIC: &str = "litesmith-ir";
 const VERSION: u32 = 1;
 
 pub fn looks_like_ir(bytes: &[u8]) -> bool {
-    scanner::Scanner::new(&String::from_utf8_lossy(&bytes[..bytes.len().min(4096)])).eat(MAGIC)
+    Scanner::new(&String::from_utf8_lossy(&bytes[..bytes.len().min(4096)])).eat(MAGIC)
 }
 
 fn default_output_name(index: usize) -> String {

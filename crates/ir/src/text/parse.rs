@@ -5,12 +5,11 @@ use litesmith_kernels::strided::Layout;
 use litesmith_tensor::Storage;
 use rustc_hash::FxHashMap;
 
-use super::scanner::Scanner;
-use super::{MAGIC, VERSION, default_output_name};
+use super::{MAGIC, Name, Scanner, Statement, Syntax, VERSION, default_output_name, value_name};
 use crate::ops::{Literal, Region};
 use crate::{
-    Attachment, Builder, Constant, DType, Function, Module, Op, Origin, Result, Tensor, Text, Type,
-    Value, Variable,
+    Attachment, Builder, Constant, DType, Function, Module, Op, Result, Tensor, Text, Type, Value,
+    Variable,
 };
 use crate::{bail, ensure, error, verify};
 
@@ -74,14 +73,8 @@ fn assigned_constant(s: &mut Scanner, fill: &mut Fill) -> Result<Constant> {
 
 struct GraphParser<'a, 'f> {
     builder: Builder,
-    /// By whether the name is quoted, and the name: `%0` and `%"0"` differ.
-    values: FxHashMap<(bool, String), Value>,
+    values: FxHashMap<Name, Value>,
     fill: &'a mut Fill<'f>,
-}
-
-fn value_name(s: &mut Scanner) -> Result<(bool, String)> {
-    s.expect("%")?;
-    Ok((s.ahead().starts_with('"'), s.name()?))
 }
 
 impl<'a, 'f> GraphParser<'a, 'f> {
@@ -119,7 +112,7 @@ impl<'a, 'f> GraphParser<'a, 'f> {
         })?;
         s.expect("{")?;
         while !s.eat("return") {
-            parser.statement(s)?;
+            parser.build_statement(s)?;
         }
         let outputs = s.list("}", |s| {
             let (output, names) = (parser.operand(s)?, &mut function.output_names);
@@ -131,48 +124,51 @@ impl<'a, 'f> GraphParser<'a, 'f> {
         Ok(Function { graph: parser.builder.finish(&outputs), ..function })
     }
 
-    fn define(&mut self, name: (bool, String), value: Value) -> Result<()> {
+    fn define(&mut self, name: Name, value: Value) -> Result<()> {
         ensure!(!self.values.contains_key(&name), "%{} is defined twice", name.1);
         self.values.insert(name, value);
         Ok(())
     }
 
-    fn statement(&mut self, s: &mut Scanner) -> Result<()> {
-        let names = s.series(value_name)?;
-        s.expect("=")?;
-        let results = match s.word()? {
-            "const" => [self.operand(s)?][..].into(),
-            name => self.op(s, name)?,
+    fn build_statement(&mut self, s: &mut Scanner) -> Result<()> {
+        let Statement { names, op, is_call, operands, attributes, types, origin } =
+            self.statement(s)?;
+        ensure!(!is_call, "only a definition can call @{op}");
+        self.builder.origin = origin;
+        let results = match op.as_str() {
+            "const" if attributes.is_empty() && types.is_empty() => operands.into(),
+            name => self.builder.op_as(Op::from_text(name, &operands, attributes)?, &types)?,
         };
         ensure!(names.len() == results.len(), "the op has {} results", results.len());
         names.into_iter().zip(results).try_for_each(|(name, result)| self.define(name, result))
     }
+}
 
-    fn op(&mut self, s: &mut Scanner, name: &str) -> Result<crate::Values> {
-        let none = s.ahead().starts_with(['{', ':']);
-        let mut operands =
-            if none { Vec::new() } else { s.series(|s| self.operand(s))? }.into_iter();
-        let mut attributes = if s.eat("{") { self.fields(s)? } else { Vec::new() };
-        let op = Op::from_parts(name, &mut operands, &mut attributes)?;
+impl Op {
+    pub(crate) fn from_text(
+        name: &str,
+        operands: &[Value],
+        mut attributes: Vec<(String, Literal)>,
+    ) -> Result<Self> {
+        let mut operands = operands.iter().copied();
+        let op = Self::from_parts(name, &mut operands, &mut attributes)?;
         ensure!(operands.next().is_none(), "{name} has too many operands");
         if let Some((key, _)) = attributes.first() {
             bail!("{name} has no attribute `{key}`");
         }
-        let types = if s.eat(":") { s.series(Scanner::ty)? } else { Vec::new() };
-        let origins =
-            if s.eat("from") { s.series(|s| Ok(Origin::new(&s.string()?)))? } else { Vec::new() };
-        self.builder.origin = Origin::merged(&origins);
-        self.builder.op_as(op, &types)
+        Ok(op)
     }
+}
 
-    fn fields(&mut self, s: &mut Scanner) -> Result<Vec<(String, Literal)>> {
-        s.list("}", |s| Ok((s.word()?.into(), s.expect("=").and_then(|()| self.literal(s))?)))
-    }
+impl Syntax for GraphParser<'_, '_> {
+    type Operand = Value;
+    type Attribute = Literal;
+    type Type = Type;
 
-    fn literal(&mut self, s: &mut Scanner) -> Result<Literal> {
+    fn attribute(&mut self, s: &mut Scanner) -> Result<Literal> {
         Ok(match () {
             () if s.eat("{") => Literal::Record(self.fields(s)?),
-            () if s.eat("[") => Literal::List(s.list("]", |s| self.literal(s))?),
+            () if s.eat("[") => Literal::List(s.list("]", |s| self.attribute(s))?),
             () if s.ahead().starts_with('(') => {
                 Literal::Region(Region::new(GraphParser::function(s, self.fill, &[])?.graph))
             }
@@ -197,7 +193,7 @@ impl<'a, 'f> GraphParser<'a, 'f> {
         }
         if s.at_type() {
             let ty = s.ty()?;
-            let constant = self.constant(s, &ty)?;
+            let constant = constant(s, &ty, self.fill)?;
             return Ok(self.builder.quantized_literal(constant, ty.quantization));
         }
         let whole = s.clone().atom()?.trim_start_matches('-').bytes().all(|c| c.is_ascii_digit());
@@ -209,59 +205,57 @@ impl<'a, 'f> GraphParser<'a, 'f> {
         Ok(self.builder.literal(scalar))
     }
 
-    fn constant(&mut self, s: &mut Scanner, ty: &Type) -> Result<Constant> {
-        ty.check()?;
-        let (dtype, shape) =
-            (ty.dtype, ty.extents().ok_or_else(|| error!("a constant cannot be {ty}"))?);
-        let misfit = || error!("the values do not fill {ty}");
-        s.expect("{")?;
-        if s.eat("...") {
-            s.expect("}")?;
-            let omitted = error!("the text omits this constant's values");
-            return (self.fill)(ty)
-                .ok_or(omitted.help("write complete text with `litesmith convert --to ir`"));
+    fn ty(&mut self, s: &mut Scanner) -> Result<Type> {
+        s.ty()
+    }
+}
+
+/// The values in braces that follow a constant's type.
+pub(crate) fn constant(s: &mut Scanner, ty: &Type, fill: &mut Fill) -> Result<Constant> {
+    ty.check()?;
+    let (dtype, shape) =
+        (ty.dtype, ty.extents().ok_or_else(|| error!("a constant cannot be {ty}"))?);
+    let misfit = || error!("the values do not fill {ty}");
+    s.expect("{")?;
+    if s.eat("...") {
+        s.expect("}")?;
+        let omitted = error!("the text omits this constant's values");
+        return fill(ty)
+            .ok_or(omitted.help("write complete text with `litesmith convert --to ir`"));
+    }
+    if s.ahead().starts_with('"') && dtype != DType::Str {
+        let bytes =
+            BASE64_STANDARD.decode(s.string()?).map_err(|cause| error!("bad base64: {cause}"))?;
+        s.expect("}")?;
+        return Constant::from_storage(dtype, &shape, Storage::owned(bytes)).ok_or_else(misfit);
+    }
+    let values = match dtype {
+        DType::Str => {
+            let bytes = |text: String| {
+                text.chars()
+                    .map(u8::try_from)
+                    .collect::<Result<Vec<_>, _>>()
+                    .map_err(|_| error!("a character is no byte"))
+            };
+            s.list("}", |s| Ok(Text::new(&bytes(s.string()?)?)))
+                .map(|xs| Tensor::new(&[xs.len()], &xs))?
         }
-        if s.ahead().starts_with('"') && dtype != DType::Str {
-            let bytes = BASE64_STANDARD
-                .decode(s.string()?)
-                .map_err(|cause| error!("bad base64: {cause}"))?;
-            s.expect("}")?;
-            return Constant::from_storage(dtype, &shape, Storage::owned(bytes)).ok_or_else(misfit);
+        DType::C64 => bail!("complex constants are written in base64"),
+        DType::F64 => {
+            s.list("}", Scanner::number::<f64>).map(|xs| Tensor::new(&[xs.len()], &xs))?
         }
-        let values = match dtype {
-            DType::Str => {
-                let bytes = |text: String| {
-                    text.chars()
-                        .map(u8::try_from)
-                        .collect::<Result<Vec<_>, _>>()
-                        .map_err(|_| error!("a character is no byte"))
-                };
-                s.list("}", |s| Ok(Text::new(&bytes(s.string()?)?)))
-                    .map(|xs| Tensor::new(&[xs.len()], &xs))?
-            }
-            DType::C64 => bail!("complex constants are written in base64"),
-            DType::F64 => {
-                s.list("}", Scanner::number::<f64>).map(|xs| Tensor::new(&[xs.len()], &xs))?
-            }
-            DType::F16 | DType::F32 => {
-                s.list("}", Scanner::number::<f32>).map(|xs| Tensor::new(&[xs.len()], &xs))?
-            }
-            _ => {
-                let (xs, (low, high)) =
-                    (s.list("}", Scanner::number::<i64>)?, dtype.integer_range());
-                ensure!(
-                    xs.iter().all(|x| (low..=high).contains(x)),
-                    "a value does not fit {dtype}"
-                );
-                Tensor::new(&[xs.len()], &xs)
-            }
-        };
-        match Constant::from(values.cast(dtype)) {
-            all if all.len() == shape.iter().product::<usize>() => Ok(all.reshaped(&shape)),
-            one if one.len() == 1 => {
-                Ok(one.strided(&shape, |_| Layout::broadcast(&[], shape.len())))
-            }
-            _ => Err(misfit()),
+        DType::F16 | DType::F32 => {
+            s.list("}", Scanner::number::<f32>).map(|xs| Tensor::new(&[xs.len()], &xs))?
         }
+        _ => {
+            let (xs, (low, high)) = (s.list("}", Scanner::number::<i64>)?, dtype.integer_range());
+            ensure!(xs.iter().all(|x| (low..=high).contains(x)), "a value does not fit {dtype}");
+            Tensor::new(&[xs.len()], &xs)
+        }
+    };
+    match Constant::from(values.cast(dtype)) {
+        all if all.len() == shape.iter().product::<usize>() => Ok(all.reshaped(&shape)),
+        one if one.len() == 1 => Ok(one.strided(&shape, |_| Layout::broadcast(&[], shape.len()))),
+        _ => Err(misfit()),
     }
 }

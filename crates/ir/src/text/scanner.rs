@@ -6,19 +6,30 @@ use super::is_word_char;
 use crate::{DType, Diagnostic, Dim, MOST_NESTING, Quantization, Result, Type, ensure, error};
 
 #[derive(Clone)]
-pub(super) struct Scanner<'a> {
+pub(crate) struct Scanner<'a> {
     whole: &'a str,
     rest: &'a str,
     depth: usize,
+    /// An offset in `whole` and its line, from which to count on.
+    counted: (usize, usize),
 }
 
 impl<'a> Scanner<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { whole: text, rest: text.strip_prefix('\u{feff}').unwrap_or(text), depth: 0 }
+        let rest = text.strip_prefix('\u{feff}').unwrap_or(text);
+        Self { whole: text, rest, depth: 0, counted: (0, 1) }
     }
 
     pub fn line(&self) -> usize {
-        1 + self.whole[..self.whole.len() - self.rest.len()].matches('\n').count()
+        let (offset, line) = self.counted;
+        line + self.whole[offset..self.whole.len() - self.rest.len()].matches('\n').count()
+    }
+
+    /// The line of what comes next.
+    pub fn line_ahead(&mut self) -> usize {
+        self.rest = self.ahead();
+        self.counted = (self.whole.len() - self.rest.len(), self.line());
+        self.counted.1
     }
 
     /// What comes next, after spaces and comments.

@@ -1,11 +1,11 @@
-//! Operators that the model defines as functions, and those that nothing defines.
+//! Operators that the model defines as functions, those that the user defines, and those that nothing defines.
 
-use std::collections::BTreeMap;
+use bytes::Bytes;
 
 use super::prelude::*;
 use crate::body::Body;
 use crate::import::Scope;
-use crate::proto::{Function, kind, plain_domain};
+use crate::proto::{Attribute, Function, kind, plain_domain};
 
 pub fn inline<'a>(n: &mut Node<'_, 'a>, function: &'a Function) -> Result<Items> {
     let name = &function.name;
@@ -33,13 +33,38 @@ pub fn inline<'a>(n: &mut Node<'_, 'a>, function: &'a Function) -> Result<Items>
     results
 }
 
-/// An op that is written as it is, for the application to supply a kernel.
+/// With its domain, unless that is the standard one.
+pub fn full_name(n: &Node) -> String {
+    format!("{}.{}", plain_domain(&n.def.domain), n.op_name()).trim_start_matches('.').into()
+}
+
+pub fn defined(n: &mut Node, name: &str) -> Result<Items> {
+    if n.inputs.iter().any(Item::has_failed) {
+        return Ok(Items::from_elem(Item::Failed, n.def.outputs.len()));
+    }
+    let (operands, attributes) = (operands(n)?, settings(n));
+    let (definitions, count) = (n.importer.definitions, n.def.outputs.len());
+    let results = definitions.expand(n, name, (&operands, &attributes), Some(count))?;
+    for (output, &result) in n.def.outputs.iter().zip(&results) {
+        let recorded = n.body.edge(output).and_then(|edge| edge.tensor_type());
+        let recorded = recorded.and_then(|ty| Element(ty.element).computed().ok());
+        if let Some(recorded) = recorded.filter(|&recorded| recorded != n.dtype(result)) {
+            return Err(definitions.misfit(name, n.dtype(result), &recorded));
+        }
+    }
+    many(results)
+}
+
+/// An op that nothing else defines may have a definition without its domain. Otherwise it is
+/// written as it is, for the application to supply a kernel.
 pub fn custom(n: &mut Node) -> Result<Items> {
     let code = n.op_name();
+    if n.importer.definitions.get(code).is_some() {
+        return defined(n, code);
+    }
     if !n.importer.selection.allow_custom_ops {
-        let full_name = format!("{}.{code}", plain_domain(&n.def.domain));
-        return Err(error!("{} has no builtin operator", full_name.trim_start_matches('.'))
-            .help("export with other ops, cut these off with `--inputs` or `--outputs`, or pass `--allow-custom-ops` and register kernels in the app"));
+        return Err(error!("{} has no builtin operator", full_name(n))
+            .help("describe them with `--define`, export with other ops, cut these off with `--inputs` or `--outputs`, or pass `--allow-custom-ops` and register kernels in the app"));
     }
     if n.inputs.iter().any(Item::has_failed) {
         return Ok(Items::from_elem(Item::Failed, n.def.outputs.len()));
@@ -53,35 +78,37 @@ pub fn custom(n: &mut Node) -> Result<Items> {
         Ok(Type::new(Element(ty.element).computed()?, shape))
     };
     let results = n.def.outputs.iter().map(stated).collect::<Result<_>>()?;
-    while n.inputs.last().is_some_and(|item| matches!(item, Item::Absent)) {
-        n.inputs.pop();
+    let (inputs, settings) = (operands(n)?, settings(n));
+    for (name, setting) in &settings.0 {
+        ensure!(!name.contains('\0'), "an attribute's name has a zero byte");
+        ensure!(
+            *setting != Setting::opaque(),
+            "{code}: a custom op's `{name}` cannot be a tensor or a graph"
+        );
     }
-    let (inputs, options) = (n.inputs_from(0).map_err(|error| error.context(code))?, options(n)?);
+    let options = settings.to_flexbuffer();
     many(n.op_with_results(Custom { inputs, code: code.into(), options, results })?)
 }
 
-/// The attributes as a FlexBuffer map, which is what kernels expect.
-fn options(n: &Node) -> Result<Vec<u8>> {
-    let given =
-        n.def.attributes.iter().filter_map(|own| Some((own.name.as_str(), n.resolve(own)?)));
-    let mut builder = flexbuffers::Builder::default();
-    let mut map = builder.start_map();
-    for (name, value) in BTreeMap::from_iter(given) {
-        let text = String::from_utf8_lossy;
-        match value.kind {
-            _ if name.contains('\0') => bail!("an attribute's name has a zero byte"),
-            kind::INT => map.push(name, value.int),
-            kind::FLOAT => map.push(name, value.float),
-            kind::TEXT => map.push(name, &*text(&value.text)),
-            kind::INTS | kind::FLOATS | kind::TEXTS => {
-                let mut list = map.start_vector(name);
-                value.ints.iter().for_each(|&int| list.push(int));
-                value.floats.iter().for_each(|&float| list.push(float));
-                value.texts.iter().for_each(|bytes| list.push(&*text(bytes)));
-            }
-            _ => bail!("{}: a custom op's `{name}` cannot be a tensor or a graph", n.op_name()),
-        }
+fn operands(n: &mut Node) -> Result<Vec<Value>> {
+    while n.inputs.last().is_some_and(|item| matches!(item, Item::Absent)) {
+        n.inputs.pop();
     }
-    map.end_map();
-    Ok(builder.take_buffer())
+    n.inputs_from(0).map_err(|error| error.context(n.op_name()))
+}
+
+fn settings(n: &Node) -> Settings {
+    let real = |&number: &f32| Setting::Real(Real(number));
+    let text = |bytes: &Bytes| Setting::Text(String::from_utf8_lossy(bytes).into());
+    let setting = |value: &Attribute| match value.kind {
+        kind::INT => Setting::Integer(value.int),
+        kind::FLOAT => real(&value.float),
+        kind::TEXT => text(&value.text),
+        kind::INTS => Setting::List(value.ints.iter().copied().map(Setting::Integer).collect()),
+        kind::FLOATS => Setting::List(value.floats.iter().map(real).collect()),
+        kind::TEXTS => Setting::List(value.texts.iter().map(text).collect()),
+        _ => Setting::opaque(),
+    };
+    let own = n.def.attributes.iter();
+    Settings(own.filter_map(|own| Some((own.name.clone(), setting(n.resolve(own)?)))).collect())
 }

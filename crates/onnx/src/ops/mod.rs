@@ -108,6 +108,10 @@ pub fn supported_ops() -> Vec<(&'static str, Vec<&'static str>)> {
 
 pub fn convert(n: &mut Node) -> Result<Items> {
     let (domain, op) = (plain_domain(&n.def.domain), n.op_name());
+    let full_name = calls::full_name(n);
+    if n.importer.definitions.get(&full_name).is_some() {
+        return calls::defined(n, &full_name);
+    }
     if let Some(function) = n.importer.function(n.def) {
         return calls::inline(n, function);
     }

@@ -1,5 +1,6 @@
 //! Loops and conditionals. What passes in and out of them stays in floats, so that errors do not
-//! build up from trip to trip, unless floats are ruled out.
+//! build up from trip to trip, unless floats are ruled out. A composite that stays whole
+//! is rebuilt in the same way, but runs once, so its ends are quantized like those of any op.
 
 use litesmith_ir::ops::Region;
 use litesmith_ir::{Builder, DType, Graph, Node, Op, Result, Type, Value, Values};
@@ -32,8 +33,12 @@ impl Rebuild<'_> {
         let (olds, results, is_loop) =
             (graph.op_of(node).operands(), graph.results(node), matches!(op, Op::While(_)));
         let (dtype, skipped) = (
-            settings.recipe.mode.activations().filter(|_| settings.integer_only),
-            usize::from(!is_loop),
+            settings
+                .recipe
+                .mode
+                .activations()
+                .filter(|_| settings.integer_only || op.stays_whole()),
+            usize::from(matches!(op, Op::If(_))),
         );
         let edge = |(place, &old): (usize, &Value)| {
             let carried = is_loop.then(|| {

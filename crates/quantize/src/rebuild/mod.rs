@@ -224,6 +224,7 @@ impl<'a> Rebuild<'a> {
         let choice = self.plan.settings.recipe.choice(self.plan.graph, node);
         let made = match (&op, self.plan.precision(node)) {
             (Op::If(_) | Op::While(_), _) => return self.control(b, node, op),
+            _ if op.stays_whole() => return self.control(b, node, op),
             (Op::Quantize(Quantize { input, to }), _)
             | (Op::FakeQuantize(FakeQuantize { input, to, .. }), Some(_)) => {
                 Some(onto(b, *input, to.clone())?)

@@ -20,7 +20,7 @@ mod state;
 
 use std::sync::LazyLock;
 
-use litesmith_ir::Result;
+use litesmith_ir::{Origin, Result, error};
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 
@@ -71,6 +71,9 @@ pub fn is_known(op: &str) -> bool {
 
 pub fn convert(n: &mut Node) -> Result<Items> {
     let op = n.op_name();
+    if n.importer.library.definitions.user.get(op).is_some() {
+        return custom::defined(n);
+    }
     if n.importer.library.contains(op) {
         return plumbing::inline(n);
     }
@@ -146,6 +149,17 @@ fn output_names(op: &str) -> &'static str {
 
 /// Functions refer to outputs by name.
 pub fn output_position(node: &NodeDef, output: &str, definitions: &Definitions) -> Result<usize> {
+    if let Some(defined) = definitions.user.get(&node.op).filter(|op| op.result_names.len() > 1) {
+        let recorded = definitions.outputs(node)?.iter().position(|(name, _)| name == output);
+        let named = defined.result_names.iter().position(|name| name == output);
+        return recorded.or(named).ok_or_else(|| {
+            let unnamed = error!("the model reads a result called `{output}`, and none is");
+            defined
+                .fault(defined.line, unnamed)
+                .at(Origin::new(&node.name))
+                .help(format!("name the results, as in `return %a as {output}, ...`"))
+        });
+    }
     Ok(match is_known(&node.op) {
         true => output_names(&node.op).split(' ').position(|name| name == output),
         false => definitions.outputs(node)?.iter().position(|(name, _)| name == output),

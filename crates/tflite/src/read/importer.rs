@@ -1,5 +1,6 @@
 //! Walks a subgraph's operators in order, and goes on after an obstacle so as to list them all.
 
+use litesmith_ir::define::Definitions;
 use litesmith_ir::ops::Kept;
 use litesmith_ir::{Builder, Diagnostic, Function, Module, Origin, Result, Selection, Type, Value};
 use litesmith_ir::{bail, ensure, error};
@@ -53,6 +54,7 @@ impl Site<'_> {
 
 pub(super) struct Importer<'a> {
     pub model: &'a Model<'a>,
+    pub definitions: &'a Definitions,
     pub builder: Builder,
     pub target: Target,
     pub resources: Resources,
@@ -101,10 +103,11 @@ impl Subgraph<'_> {
 }
 
 impl<'a> Importer<'a> {
-    pub fn new(model: &'a Model<'a>) -> Self {
+    pub fn new(model: &'a Model<'a>, definitions: &'a Definitions) -> Self {
         let size = |graph: &Subgraph| graph.operators.len() + graph.tensors.len();
         Self {
             model,
+            definitions,
             builder: Builder::default(),
             target: Target::cpu(),
             resources: Resources::default(),
@@ -252,7 +255,10 @@ impl<'a> Importer<'a> {
     fn checked(&mut self, site: &Site<'a>) -> Result<Vec<Item>> {
         let Operator { builtin, form, outputs, obstacle, .. } = site.operator;
         obstacle.clone().map_or(Ok(()), Err)?;
+        let is_defined = *builtin == CUSTOM && self.definitions.get(&form.custom_code).is_some();
         let results = match *builtin {
+            // A definition's errors name the operator already.
+            _ if is_defined => Ok(self.defined(site)?),
             IF | WHILE | STABLEHLO_CASE | STABLEHLO_COMPOSITE => self.flow(site),
             CALL_ONCE => Ok(Vec::new()),
             VAR_HANDLE | READ_VARIABLE | ASSIGN_VARIABLE => self.variable(site),

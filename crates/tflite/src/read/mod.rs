@@ -2,8 +2,10 @@
 //! their operators. `ops` says what each builtin computes, and `operator` decides whether that
 //! replaces the builtin or the builtin is kept whole.
 
+mod defined;
 mod edges;
 mod flat;
+mod flexbuffer;
 mod flow;
 mod importer;
 mod model;
@@ -14,6 +16,7 @@ mod tensors;
 
 use std::path::Path;
 
+use litesmith_ir::define::Definitions;
 use litesmith_ir::{Attachment, Constant, DType, Diagnostic, Module, Result, Selection, Storage};
 use litesmith_ir::{error, verify};
 
@@ -36,7 +39,12 @@ const EDGE_METADATA: &str = "TFLITE_METADATA";
 const COMPRESSION_METADATA: &str = "COMPRESSION_METADATA";
 
 /// `file` holds the contents of `path`.
-pub fn read(path: &Path, file: &Storage, selection: &Selection) -> Result<Module> {
+pub fn read(
+    path: &Path,
+    file: &Storage,
+    selection: &Selection,
+    definitions: &Definitions,
+) -> Result<Module> {
     let flatbuffer = Flatbuffer::new(file);
     let model = Model::new(&flatbuffer, file)
         .map_err(|error| error.context(format!("cannot read {}", path.display())))?;
@@ -45,9 +53,10 @@ pub fn read(path: &Path, file: &Storage, selection: &Selection) -> Result<Module
             .help("convert the model first, and compress it afterwards"));
     }
     let edges = Edges::select(&model, selection)?;
-    let mut module = Importer::new(&model).module(&edges, selection).map_err(|obstacles| {
-        Diagnostic::listing(format!("cannot convert {}", path.display()), &obstacles)
-    })?;
+    let mut module =
+        Importer::new(&model, definitions).module(&edges, selection).map_err(|obstacles| {
+            Diagnostic::listing(format!("cannot convert {}", path.display()), &obstacles)
+        })?;
 
     let same_edges = edges[0].subgraph == 0 && !edges[0].is_cut;
     let holds =
