@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use litesmith_ir::Storage;
 use litesmith_ir::define::{self, Definition, Definitions};
 
 use crate::{Diagnostic, Result, Selection};
@@ -25,6 +26,9 @@ pub(crate) fn with_definitions<T>(
 
 fn load(path: &Path) -> Result<Vec<Definition>> {
     let bytes = std::fs::read(path).map_err(|cause| Diagnostic::unreadable(path, cause))?;
+    if litesmith_stablehlo::recognises(&bytes) {
+        return litesmith_stablehlo::definitions(path, &Storage::owned(bytes));
+    }
     let file = path.display().to_string();
     let text = std::str::from_utf8(&bytes)
         .map_err(|_| Diagnostic::unreadable(path, "it is not UTF-8 text"))?;

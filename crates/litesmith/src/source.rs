@@ -61,7 +61,10 @@ fn open_with(
         return Ok((Source::Tflite, litesmith_tflite::read(&path, &file, selection, definitions)?));
     }
     if litesmith_stablehlo::recognises(&file) {
-        return Ok((Source::Stablehlo, litesmith_stablehlo::read(&path, &file, selection)?));
+        return Ok((
+            Source::Stablehlo,
+            litesmith_stablehlo::read(&path, &file, selection, definitions)?,
+        ));
     }
     if litesmith_onnx::recognises(&file) {
         return Ok((Source::Onnx, litesmith_onnx::read(&path, &file, selection, definitions)?));

@@ -3,14 +3,17 @@
 //! `mlir` has a program as its file states it. `read` makes our ops of that, with the help of
 //! `general` for XLA's most general ones.
 
+mod define;
 pub mod general;
 pub mod mlir;
 mod read;
 
 use std::path::Path;
 
+use litesmith_ir::define::Definitions;
 use litesmith_ir::{Module, Result, Selection, Storage};
 
+pub use define::definitions;
 use mlir::{Program, bytecode, text};
 pub use read::{Call, MAIN, reduce_precision, supported_ops};
 
@@ -28,6 +31,11 @@ pub fn parse(file: &Storage, name: &str) -> Result<Program> {
 }
 
 /// `file` holds the contents of `path`.
-pub fn read(path: &Path, file: &Storage, selection: &Selection) -> Result<Module> {
-    read::module(&parse(file, &path.display().to_string())?, selection)
+pub fn read(
+    path: &Path,
+    file: &Storage,
+    selection: &Selection,
+    definitions: &Definitions,
+) -> Result<Module> {
+    read::module(&parse(file, &path.display().to_string())?, selection, definitions)
 }

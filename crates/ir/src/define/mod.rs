@@ -16,7 +16,7 @@ use std::fmt::Display;
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub use parse::{looks_like_definitions, parse};
+pub use parse::parse;
 pub use signature::{Arguments, Axis, Element, Kind, Operand, Parameter, Pattern, Signature};
 
 use crate::ops::{Form, Kept, Region, Setting, Settings};
@@ -29,6 +29,11 @@ const MOST_STEPS: usize = 200_000;
 pub trait Body {
     /// The definitions that it may call, and the lines where it does.
     fn calls(&self) -> Vec<(&str, usize)>;
+
+    /// Whether a call that has no definition is a fault.
+    fn calls_only_definitions(&self) -> bool {
+        true
+    }
 
     /// Errors say where they are, by way of [`Definition::fault`].
     fn build(&self, b: &mut Builder, call: Call) -> Result<Values>;
@@ -121,6 +126,7 @@ impl Definitions {
         callers.push(&definition.name);
         for (name, line) in definition.body.calls() {
             let fault = match (self.get(name), callers.iter().position(|&caller| caller == name)) {
+                (None, _) if !definition.body.calls_only_definitions() => continue,
                 (None, _) => error!("{name} has no definition"),
                 (_, Some(first)) => {
                     error!("{name} calls itself: {} -> {name}", callers[first..].join(" -> "))
@@ -213,7 +219,7 @@ impl Definitions {
         while let Some(entry) = pending.pop() {
             if !entry.is_used.replace(true) {
                 let calls = entry.definition.body.calls();
-                pending.extend(calls.into_iter().map(|(name, _)| &self.0.entries[name]));
+                pending.extend(calls.into_iter().filter_map(|(name, _)| self.0.entries.get(name)));
             }
         }
     }
@@ -226,8 +232,11 @@ impl Definitions {
         built
     }
 
-    /// A body reports its work here, and stops if that fails.
+    /// A body reports its work here, and stops if that fails. Outside a definition it is free.
     pub fn spend(&self, steps: usize) -> Result<()> {
+        if self.0.depth.get() == 0 {
+            return Ok(());
+        }
         self.0.steps.set(self.0.steps.get().saturating_add(steps));
         if self.0.steps.get() <= MOST_STEPS { Ok(()) } else { Err(too_large()) }
     }

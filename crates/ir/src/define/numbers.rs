@@ -39,14 +39,15 @@ impl Number {
 
     /// Refuses a number that `dtype` would change by more than rounding.
     fn scalar(self, b: &mut Builder, dtype: DType) -> Result<Value> {
+        ensure!(dtype.is_numeric(), "{self} does not fit {dtype}");
         let (low, high) = dtype.integer_range();
         let tensor = match self {
             Self::Size(size) => return b.build(size.cast(dtype)),
-            Self::Flag(flag) if dtype.is_numeric() => Tensor::from_i64s(dtype, &[], &[flag.into()]),
+            Self::Flag(flag) => Tensor::from_i64s(dtype, &[], &[flag.into()]),
             Self::Whole(number) if dtype.is_float() => {
                 return Self::Real(number as f64).scalar(b, dtype);
             }
-            Self::Whole(number) if dtype.is_numeric() && (low..=high).contains(&number) => {
+            Self::Whole(number) if (low..=high).contains(&number) => {
                 Tensor::from_i64s(dtype, &[], &[number])
             }
             Self::Real(number) if dtype.is_float() => {

@@ -45,10 +45,6 @@ pub(super) struct TextBody {
     pub calls: Vec<(String, usize)>,
 }
 
-pub fn looks_like_definitions(text: &str) -> bool {
-    Scanner::new(text).ahead().starts_with("litesmith-") || Scanner::new(text).eat("define")
-}
-
 /// `file` names the text in errors.
 pub fn parse(text: &str, file: &str) -> Result<Vec<Definition>> {
     let mut s = Scanner::new(text);

@@ -138,6 +138,11 @@ impl Signature {
 }
 
 impl Arguments {
+    /// What a type variable stands for, if an operand has it.
+    pub fn dtype(&self, variable: &str) -> Option<DType> {
+        self.types.get(variable).copied()
+    }
+
     pub(super) fn take(
         &mut self,
         graph: &Graph,

@@ -94,6 +94,7 @@ impl Links {
     /// A float op can have a multiplication put before or after it.
     fn stop_at(&mut self, plan: &Plan, node: Node, value: Value) {
         match plan.precision(node) {
+            _ if plan.graph.op_of(node).stays_whole() => self.pin(value),
             None if plan.settings.recipe.needs_ranges() && !plan.settings.integer_only => {
                 self.costs.push(value)
             }

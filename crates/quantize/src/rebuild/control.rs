@@ -32,14 +32,11 @@ impl Rebuild<'_> {
         let Plan { graph, statistics, settings, .. } = *self.plan;
         let (olds, results, is_loop) =
             (graph.op_of(node).operands(), graph.results(node), matches!(op, Op::While(_)));
-        let (dtype, skipped) = (
-            settings
-                .recipe
-                .mode
-                .activations()
-                .filter(|_| settings.integer_only || op.stays_whole()),
-            usize::from(matches!(op, Op::If(_))),
-        );
+        let dtype = match op.stays_whole() {
+            true => settings.recipe.choice(graph, node).mode.activations(),
+            false => settings.recipe.mode.activations().filter(|_| settings.integer_only),
+        };
+        let skipped = usize::from(matches!(op, Op::If(_)));
         let edge = |(place, &old): (usize, &Value)| {
             let carried = is_loop.then(|| {
                 let body = graph.op_of(node).regions()[1];

@@ -3,6 +3,7 @@
 //! An op that cannot be converted does not end the walk. Its results are marked as failed, and later
 //! ops are only looked up, so that one run reports every obstacle.
 
+use litesmith_ir::define::Definitions;
 use litesmith_ir::{Builder, Diagnostic, MOST_NESTING, Origin, Result, ensure, error};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -19,6 +20,7 @@ pub type Bindings = FxHashMap<Id, Item>;
 pub struct Importer<'a> {
     pub builder: &'a mut Builder,
     pub program: &'a Program,
+    pub definitions: &'a Definitions,
     pub obstacles: Vec<Diagnostic>,
     /// What goes before the names of ops.
     pub scope: String,
@@ -66,13 +68,19 @@ fn needed(block: &Block) -> Vec<&Operation> {
 }
 
 impl<'a> Importer<'a> {
-    pub fn new(builder: &'a mut Builder, program: &'a Program, scope: &str) -> Self {
+    pub fn new(
+        builder: &'a mut Builder,
+        program: &'a Program,
+        scope: &str,
+        definitions: &'a Definitions,
+    ) -> Self {
         let functions =
             program.functions.iter().map(|function| (function.name.as_str(), function)).collect();
         let (obstacles, callers) = Default::default();
         Self {
             builder,
             program,
+            definitions,
             obstacles,
             scope: scope.into(),
             functions,
@@ -130,7 +138,7 @@ impl<'a> Importer<'a> {
             self.depth <= MOST_NESTING && self.imported <= MOST_IMPORTED_OPS,
             "the model is over the limit of {MOST_NESTING} nested calls or {MOST_IMPORTED_OPS} ops"
         );
-        Ok(())
+        self.definitions.spend(1)
     }
 
     /// JAX names the ops of an inner function from there on, and others from `jit(...)` on.

@@ -6,6 +6,7 @@ mod items;
 mod node;
 mod ops;
 
+use litesmith_ir::define::Definitions;
 use litesmith_ir::{
     Builder, DEFAULT_SIGNATURE, DType, Diagnostic, Dim, Function, Module, Result, Selection, Value,
 };
@@ -20,7 +21,11 @@ pub use ops::{reduce_precision, supported_ops};
 pub const MAIN: &str = "main";
 
 /// Each public function is a signature.
-pub fn module(program: &Program, selection: &Selection) -> Result<Module> {
+pub fn module(
+    program: &Program,
+    selection: &Selection,
+    definitions: &Definitions,
+) -> Result<Module> {
     ensure!(
         selection.inputs.is_empty() && selection.outputs.is_empty(),
         "a StableHLO program cannot be cut: export the function that you want"
@@ -49,7 +54,7 @@ pub fn module(program: &Program, selection: &Selection) -> Result<Module> {
     let (mut functions, mut obstacles) = (Vec::new(), Vec::new());
     for (function, name) in public.into_iter().zip(names) {
         if selection.signatures.is_empty() || selection.signatures.contains(&name) {
-            let read = self::function(program, function, selection, &mut obstacles)?;
+            let read = self::function(program, function, selection, definitions, &mut obstacles)?;
             functions.push(Function { signatures: vec![name], ..read });
         }
     }
@@ -68,6 +73,7 @@ fn function(
     program: &Program,
     function: &mlir::Function,
     selection: &Selection,
+    definitions: &Definitions,
     obstacles: &mut Vec<Diagnostic>,
 ) -> Result<Function> {
     let (mut builder, mut input_names) = (Builder::default(), Vec::new());
@@ -88,7 +94,7 @@ fn function(
         Ok(value)
     };
     let arguments = arguments(&mut builder, program, function, 0, &mut input)?;
-    let outputs = results(&mut builder, program, function, &arguments, "", obstacles)?;
+    let outputs = results(&mut builder, program, function, &arguments, "", definitions, obstacles)?;
     let output_names = (0..outputs.len()).map(|index| format!("output_{index}")).collect();
     Ok(Function {
         input_names,
@@ -144,6 +150,7 @@ fn results(
     function: &mlir::Function,
     arguments: &[Item],
     scope: &str,
+    definitions: &Definitions,
     obstacles: &mut Vec<Diagnostic>,
 ) -> Result<Vec<Value>> {
     fn result(b: &mut Builder, item: &Item, ty: &Type, values: &mut Vec<Value>) -> Result<()> {
@@ -160,7 +167,7 @@ fn results(
             }
         }
     }
-    let mut importer = Importer::new(b, program, scope);
+    let mut importer = Importer::new(b, program, scope, definitions);
     let (items, mut values) = (importer.call(function, arguments)?, Vec::new());
     if !importer.obstacles.is_empty() {
         obstacles.append(&mut importer.obstacles);
@@ -181,14 +188,17 @@ pub struct Call<'a> {
     pub platform: usize,
     /// What goes before the names of its ops.
     pub scope: &'a str,
+    /// For its custom calls.
+    pub definitions: &'a Definitions,
 }
 
 impl Call<'_> {
     /// Floats of 16 bits may be given as `f32`, and come back as that.
     pub fn inline(&self, b: &mut Builder, operands: &[Value]) -> Result<Vec<Value>> {
-        let Self { program, function, platform, scope } = *self;
-let named = program.functions.iter().find(|own| own.name == function);
-let function = named.ok_or_else(|| error!("the program lacks the function `{function}`"))?;
+        let Self { program, function, platform, scope, definitions } = *self;
+        let named = program.functions.iter().find(|own| own.name == function);
+        let function =
+            named.ok_or_else(|| error!("the program lacks the function `{function}`"))?;
         let (mut given, mut obstacles) = (operands.iter().copied(), Vec::new());
         let mut input = |b: &mut Builder, element: &Element, shape: Option<&[Dim]>| {
             let value = given
@@ -207,7 +217,7 @@ let function = named.ok_or_else(|| error!("the program lacks the function `{func
         };
         let arguments = arguments(b, program, function, platform, &mut input)?;
         ensure!(given.next().is_none(), "`{}` is given too many operands", function.name);
-        let values = results(b, program, function, &arguments, scope, &mut obstacles)?;
+        let values = results(b, program, function, &arguments, scope, definitions, &mut obstacles)?;
         if !obstacles.is_empty() {
             return Err(Diagnostic::listing("some of its ops cannot be converted", &obstacles));
         }

@@ -11,6 +11,10 @@ use super::items::{Item, Items};
 use crate::general::{self, Body};
 use crate::mlir::{Attribute, Block, Element, Id, Operation, Type};
 
+/// A composite keeps its attributes in a dictionary, and a custom call may.
+pub const HOLDERS: [&str; 4] =
+    ["composite_attributes", "mhlo.attributes", "mhlo.backend_config", "backend_config"];
+
 pub struct Node<'n, 'a> {
     pub importer: &'n mut Importer<'a>,
     pub op: &'a Operation,
@@ -154,15 +158,12 @@ impl<'a> Node<'_, 'a> {
         one(self.build(formula)?)
     }
 
-    /// A composite keeps its attributes in a dictionary, and a custom call may.
     pub fn attribute(&self, name: &str) -> Option<&'a Attribute> {
         let inner = |outer| match self.op.attributes.get(outer)? {
             Attribute::Dictionary(entries) => entries.get(name),
             _ => None,
         };
-        let holders =
-            ["composite_attributes", "mhlo.attributes", "mhlo.backend_config", "backend_config"];
-        holders.into_iter().find_map(inner).or_else(|| self.op.attributes.get(name))
+        HOLDERS.into_iter().find_map(inner).or_else(|| self.op.attributes.get(name))
     }
 
     fn typed<T>(

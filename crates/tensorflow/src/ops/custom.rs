@@ -39,6 +39,7 @@ pub fn defined(n: &mut Node) -> Result<Items> {
     if n.has_failed_input() {
         return Ok([Item::Failed].into());
     }
+    n.inputs = n.importer.by_value(&n.inputs)?.into_iter().collect();
     let (name, definitions) = (n.op_name(), &n.importer.library.definitions);
     let (op, outputs) = (definitions.of(n.def)?, definitions.outputs(n.def)?);
     let (operands, mut attributes) = (operands(n, name)?, settings(&n.def.attributes)?);

@@ -12,7 +12,8 @@ fn call_module(n: &mut Node) -> Result<Items> {
     let platforms = n.attribute("platforms")?.and_then(|all| all.list).unwrap_or_default().strings;
     let platform = platforms.iter().position(|name| name == "CPU").unwrap_or(0);
     let (operands, scope) = (n.all_operands()?, n.inner_scope());
-    let results =
-        Call { program: &program, function: MAIN, platform, scope: &scope }.inline(n, &operands)?;
+    let definitions = &n.importer.library.definitions.user;
+    let results = Call { program: &program, function: MAIN, platform, scope: &scope, definitions }
+        .inline(n, &operands)?;
     results.into_iter().map(|value| n.importer.item(value)).collect()
 }

@@ -3,6 +3,7 @@
 use super::prelude::*;
 use super::{reductions, translation};
 use crate::mlir::Operation;
+use crate::read::node::HOLDERS;
 
 pub const OPS: Table = &[
     ("call", |n| inline(n, "callee")),
@@ -61,6 +62,7 @@ fn custom_call(n: &mut Node) -> Result<Items> {
     let (target, types) = (n.text("call_target_name")?, &n.importer.program.types);
     let gives_nothing = n.op.results.iter().all(|&id| types[id] == crate::mlir::Type::Token);
     let translation: super::Translation = match target {
+        _ if n.importer.definitions.get(target).is_some() => defined,
         _ if HINTS.contains(&target) => pass_on,
         _ if only_reports(target) && gives_nothing => {
             |n| Ok(Items::from_elem(Item::Token, n.op.results.len()))
@@ -80,7 +82,7 @@ fn custom_call(n: &mut Node) -> Result<Items> {
                 return Err(error!(
                     "`{target}` runs code of its own, which the program does not hold"
                 )
-                .help("compute it with other ops, or outside the model"));
+                .help("describe it with `--define`, or compute it with other ops, or outside the model"));
             }
         },
     };
@@ -88,6 +90,30 @@ fn custom_call(n: &mut Node) -> Result<Items> {
         true => Ok(Items::from_elem(Item::Failed, n.op.results.len())),
         false => translation(n),
     }
+}
+
+fn defined(n: &mut Node) -> Result<Items> {
+    let mut attributes = Settings::default();
+    for (key, attribute) in &n.op.attributes.0 {
+        let is_holder = HOLDERS.contains(&&**key);
+        match attribute {
+            Attribute::Dictionary(entries) if is_holder => {
+                let named = entries.0.iter().map(|(name, item)| (name.to_string(), item.setting()));
+                attributes.0.extend(named);
+            }
+            // These may change what it computes, so the definition has to know of them.
+            _ if is_holder && attribute.text().is_some_and(|text| !text.is_empty())
+                || &**key == "called_computations" && !attribute.items().is_empty() =>
+            {
+                attributes.0.push((key.to_string(), attribute.setting()));
+            }
+            _ => (),
+        }
+    }
+    let (name, operands) = (n.text("call_target_name")?, n.operands_from(0)?);
+    let (definitions, count) = (n.importer.definitions, n.op.results.len());
+    let results = definitions.expand(n, name, (&operands, &attributes), Some(count))?;
+    results.into_iter().map(|result| Item::new(n, result)).collect()
 }
 
 /// What JAX assumed of open sizes can be checked once they are fixed.

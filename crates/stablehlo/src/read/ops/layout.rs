@@ -123,6 +123,13 @@ fn constant(n: &mut Node) -> Result<Items> {
     } else {
         dense.values()?
     });
+    // A definition's constants follow its operands into wider types.
+    let value = match (n.dtype(value), element.stored()?) {
+        (DType::F32, wide @ DType::F64) | (DType::I32, wide @ DType::I64) => {
+            n.build(value.cast(wide))?
+        }
+        _ => value,
+    };
     Ok(smallvec![match edges::entering(n, value, element)? {
         Item::Tensor(small) if n.rank(small) < n.result_shape()?.len() =>
             Item::spread(small, fixed_shape(n)?),
