@@ -15,7 +15,7 @@ use litesmith_ir::{ensure, error};
 use crate::mlir::{self, Element, Program, Type};
 use importer::Importer;
 use items::Item;
-pub use ops::{reduce_precision, supported_ops};
+pub use ops::supported_ops;
 
 /// The function that runs unless another is named.
 pub const MAIN: &str = "main";
