@@ -38,7 +38,9 @@ def array(value: Any) -> np.ndarray:
     shaped = ir.ShapedType(value.type)
     if str(shaped.element_type) == "i1":
         return np.array([bool(flag) for flag in value], bool).reshape(shaped.shape)
-        return np.array(value).view(np.array(value).dtype.str)  # LiteRT does not know `longlong`
+    numbers: np.ndarray = np.array(value)
+    numbers = numbers.view(numbers.dtype.str)  # LiteRT does not know `longlong`
+    return numbers
 
 
 def with_arguments(text: str) -> str:

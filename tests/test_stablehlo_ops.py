@@ -49,6 +49,11 @@ CASES = {
     ),
     "half_precision": (lambda x: lax.reduce_precision(x, 5, 10), EDGES),
     "remainders": (lambda x, y: (x % y, x // y, lax.rem(x, y)), WHOLE, SHIFTS * 2 + 1),
+    "narrow_remainders": (
+        lambda x, y: [lax.rem(to(x), to(y)) for to in (jnp.uint8, jnp.int8, jnp.int32)],
+        np.int32([-(2**31), -128, 200, -7, 7]),
+        np.int32([3, 5, 130, 2, -4]),
+    ),
     "bits": (
         lambda x, y: (x & y, x | y, x ^ y, ~x, lax.clz(y), lax.population_count(x)),
         WHOLE,

@@ -62,6 +62,10 @@ impl DType {
         self.is_numeric() && !self.is_float() && self != Self::Bool
     }
 
+    pub fn is_unsigned(self) -> bool {
+        matches!(self, Self::U8 | Self::U16 | Self::U32)
+    }
+
     /// Whether arithmetic or logic applies. Complex numbers are computed with as two real tensors,
     /// and `u64` as its bits in an `i64`.
     pub fn is_numeric(self) -> bool {
@@ -73,7 +77,7 @@ impl DType {
         let unused_bits = 64 - 8 * self.width();
         match self {
             Self::Bool => (0, 1),
-            Self::U8 | Self::U16 | Self::U32 => (0, (u64::MAX >> unused_bits) as i64),
+            _ if self.is_unsigned() => (0, (u64::MAX >> unused_bits) as i64),
             _ => (i64::MIN >> unused_bits, i64::MAX >> unused_bits),
         }
     }
