@@ -60,7 +60,7 @@ pub struct Source {
 pub struct Convert {
     #[command(flatten)]
     pub source: Source,
-    /// The file to write. It is replaced only if the conversion succeeds
+    /// The file to write, or a SavedModel's folder. It is replaced only if the conversion succeeds
     #[arg(short, long, value_name = "OUT")]
     pub output: PathBuf,
     /// The output's format [default: from OUT's extension]
@@ -228,16 +228,8 @@ pub struct Opt {
 }
 
 /// Parts of the planned interface. Asking for one is refused, which is not the same as a typo.
-pub const NOT_BUILT: &[&str] = &[
-    "stablehlo",
-    "saved-model",
-    "gpu",
-    "micro",
-    "ethos-u",
-    "--runtime-version",
-    "--define",
-    "--report",
-];
+pub const NOT_BUILT: &[&str] =
+    &["stablehlo", "gpu", "micro", "ethos-u", "--runtime-version", "--define", "--report"];
 
 fn choice<T: Copy + Send + Sync>(
     choices: &'static [(&str, T)],

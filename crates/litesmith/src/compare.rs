@@ -129,6 +129,7 @@ fn compare_sessions([mut a, mut b]: [Session; 2], options: &CompareOptions) -> R
     let (first, second) = (a.function, b.function);
     let inputs = matched("inputs", &second.input_names, &first.input_names)?;
     let outputs = matched("outputs", &first.output_names, &second.output_names)?;
+    let edges = [Edges::of(first, second), Edges::of(second, first)];
     let data = options
         .data
         .as_ref()
@@ -151,9 +152,12 @@ fn compare_sessions([mut a, mut b]: [Session; 2], options: &CompareOptions) -> R
         let mut outcome = Err(error!("there are no inputs"));
         for reals in candidates {
             let reordered = inputs.iter().map(|&place| reals[place].clone()).collect();
-            let expected = call(&mut a, reals, &mut machine, &mut layers.expecting());
+            let expected = call(&mut a, &edges[0], reals, &mut machine, &mut layers.expecting());
             outcome = expected.and_then(|expected| {
-                Ok((expected, call(&mut b, reordered, &mut machine, &mut layers.checking())?))
+                Ok((
+                    expected,
+                    call(&mut b, &edges[1], reordered, &mut machine, &mut layers.checking())?,
+                ))
             });
             if outcome.is_ok() {
                 break;
@@ -179,24 +183,45 @@ fn compare_sessions([mut a, mut b]: [Session; 2], options: &CompareOptions) -> R
     })
 }
 
+/// The types that say which real numbers a function's inputs and outputs stand for.
+struct Edges {
+    inputs: Vec<Type>,
+    outputs: Vec<Type>,
+}
+
+impl Edges {
+    /// A SavedModel keeps the integers of a quantized edge but not their grid, so it takes `twin`'s.
+    fn of(function: &Function, twin: &Function) -> Self {
+        fn with_grids<'a>(
+            own: impl Iterator<Item = (&'a str, &'a Type)>,
+            twins: impl Iterator<Item = (&'a str, &'a Type)>,
+        ) -> Vec<Type> {
+            let twins = Vec::from_iter(twins);
+            let with_grid = |(name, ty): (&str, &Type)| {
+                let twin = twins.iter().find(|twin| (twin.0, twin.1.dtype) == (name, ty.dtype));
+                let quantization = ty.quantization.clone().or_else(|| twin?.1.quantization.clone());
+                Type { quantization, ..ty.clone() }
+            };
+            own.map(with_grid).collect()
+        }
+        Self {
+            inputs: with_grids(function.inputs(), twin.inputs()),
+            outputs: with_grids(function.outputs(), twin.outputs()),
+        }
+    }
+}
+
 /// Takes and gives real numbers.
 fn call(
     session: &mut Session,
+    edges: &Edges,
     reals: Vec<Tensor>,
     machine: &mut Machine,
     observer: &mut dyn litesmith_exec::Observer,
 ) -> Result<Vec<Tensor>> {
-    let function = session.function;
-    let convert = |tensors: Vec<Tensor>,
-                   edges: &mut dyn Iterator<Item = (&str, &Type)>,
-                   by: fn(Tensor, &Type) -> Tensor| {
-        tensors
-            .into_iter()
-            .zip(edges)
-            .map(|(tensor, (_, edge))| by(tensor, edge))
-            .collect::<Vec<_>>()
+    let convert = |tensors: Vec<Tensor>, edges: &[Type], by: fn(Tensor, &Type) -> Tensor| {
+        Vec::from_iter(tensors.into_iter().zip(edges).map(|(tensor, edge)| by(tensor, edge)))
     };
-    let outputs =
-        session.call(convert(reals, &mut function.inputs(), to_edge), machine, observer)?;
-    Ok(convert(outputs, &mut function.outputs(), from_edge))
+    let outputs = session.call(convert(reals, &edges.inputs, to_edge), machine, observer)?;
+    Ok(convert(outputs, &edges.outputs, from_edge))
 }

@@ -42,6 +42,8 @@ pub struct Options {
 choices! {
     Format {
         Tflite "tflite",
+        /// A folder that TensorFlow loads and serves.
+        SavedModel "saved-model",
         /// litesmith's own text form, with all weights.
         Ir "ir",
     }
@@ -52,6 +54,7 @@ impl Format {
     pub(crate) fn target(self) -> Target {
         match self {
             Self::Tflite | Self::Ir => Target::cpu(),
+            Self::SavedModel => Target::tensorflow(),
         }
     }
 }
@@ -79,7 +82,18 @@ impl Options {
             IoType::Int8 | IoType::Uint8 => integers,
             IoType::Int16 => recipe.modes().any(|mode| mode == Quantize::Int16x8),
         };
+        let is_saved_model = self.format == Some(Format::SavedModel);
         let conflicts = [
+            (
+                is_saved_model && self.io_type != IoType::Float32,
+                "a SavedModel's signature has no place for the scale of an integer input or output",
+                "drop `--io-type`",
+            ),
+            (
+                is_saved_model && self.integer_only,
+                "TensorFlow has no integer kernels for most ops",
+                "drop `--integer-only`",
+            ),
             (measures && !quantizes, "calibration data is only used to quantize", add_int8),
             (
                 !edges_fit && !integers,
@@ -137,6 +151,8 @@ impl Options {
     pub(crate) fn format_for(&self, output: &Path) -> Result<Format> {
         let extension = output.extension().unwrap_or_default();
         let named = Format::CHOICES.iter().find(|(name, _)| extension.eq_ignore_ascii_case(name));
+        // A folder is only replaced if that is asked for in so many words.
+        let named = named.filter(|(_, format)| *format != Format::SavedModel);
         self.format.or(named.map(|&(_, format)| format)).ok_or_else(|| {
             error!("cannot tell from its name which format {} should have", output.display())
                 .help("end it in `.tflite` or `.ir`, or pass `--to`")

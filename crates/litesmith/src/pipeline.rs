@@ -7,9 +7,7 @@ use litesmith_ir::events::stage;
 use litesmith_ir::{Module, Op, Origin, error, text, verify};
 use litesmith_quantize::{Assessment, Recipe, Settings};
 
-use tempfile::NamedTempFile;
-
-use crate::output::Output;
+use crate::output::{Draft, Output};
 use crate::quantizing::quantize;
 use crate::source::{self, Source};
 use crate::threads::on_threads;
@@ -54,7 +52,11 @@ pub fn convert(
     listener: &Listener,
 ) -> Result<Summary> {
     let settings = options.settings()?;
-    let (format, output) = (options.format_for(output)?, Output::new(output)?);
+    let format = options.format_for(output)?;
+    let output = match format {
+        Format::SavedModel => Output::saved_model(output, &source::files(model))?,
+        _ => Output::new(output)?,
+    };
     let target = format.target();
     let [recipe_file, statistics_file] = [&options.save_recipe, &options.save_statistics]
         .map(|path| path.as_deref().map(Output::new).transpose());
@@ -155,13 +157,23 @@ fn write(
     output: &Output,
     summary: &mut Summary,
     listener: &Listener,
-) -> Result<NamedTempFile> {
+) -> Result<Draft> {
     match format {
         Format::Ir => stage(listener, "write", None, || {
             let text = text::print(module, text::Weights::Encoded);
             (summary.bytes_after, summary.ops_after) = (text.len() as u64, module.op_count());
             output.draft(text.len() as u64, |mut file| file.write_all(text.as_bytes()))
         }),
+        Format::SavedModel => {
+            let model =
+                stage(listener, "lay out", None, || litesmith_tensorflow::SavedModel::new(module))?;
+            (summary.bytes_after, summary.ops_after) = (model.byte_len(), model.op_count());
+            stage(listener, "write", Some(summary.bytes_after), || {
+                output.draft_folder(|folder| {
+                    model.write(folder, &|steps| listener(Event::Advanced { steps }))
+                })
+            })
+        }
         Format::Tflite => {
             let tflite = stage(listener, "lay out", None, || litesmith_tflite::File::new(module))?;
             (summary.bytes_after, summary.ops_after) = (tflite.byte_len(), tflite.operator_count());

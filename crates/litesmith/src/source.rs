@@ -89,7 +89,7 @@ fn read_ir(path: &Path, file: &[u8], selection: &Selection) -> Result<Module> {
 }
 
 /// The files that make up a model: for a SavedModel, its variables too.
-fn files(model: &Path) -> Vec<PathBuf> {
+pub(crate) fn files(model: &Path) -> Vec<PathBuf> {
     let path = main_file(model).unwrap_or_default();
     let is_saved_model = path.file_stem() == Path::new(SAVED_MODEL_FILE).file_stem();
     let variables = path.with_file_name("variables").read_dir().ok().filter(|_| is_saved_model);

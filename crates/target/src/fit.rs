@@ -8,10 +8,21 @@ use litesmith_ir::{DType, Quantization, Value, Values};
 
 use crate::{Obstacle, Target, data_operands, fusion, ranks};
 
+/// An operand as floats, if it is quantized.
+pub(crate) fn dequantized(r: &mut Rewriter, input: Value) -> Rewrite {
+    Ok(match r.weight(input) {
+        _ if !r.type_of(input).is_quantized() => input,
+        // A bias is no larger in floats.
+        Some(floats) if r.dtype(input).width() >= DType::F32.width() => r.literal(floats),
+        _ => r.op(Dequantize { input })?,
+    })
+}
+
 impl Target {
     /// The rules that fit a graph to this target. [`Target::check`] tells what they could not.
     pub fn fitting(&self) -> Vec<Rule<'_>> {
         let mut rules = litesmith_optimize::reshapes();
+        rules.extend((self.own_rules)());
         rules.push(Rule::new("narrow_long_integers", |r, op| self.narrow_long_integers(r, op)));
         rules.push(Rule::new("decompose", |r, op| self.decompose(r, op)));
         rules.push(Rule::new("widen_elements", |r, op| self.widen_elements(r, op)));
@@ -45,14 +56,7 @@ impl Target {
         pattern(operands.iter().any(|&operand| r.type_of(operand).is_quantized()))?;
         pattern(matches!(self.obstacle(r, r.root()), Some(Obstacle::Form(_))))?;
         for operand in &mut operands {
-            *operand = match r.weight(*operand) {
-                _ if !r.type_of(*operand).is_quantized() => *operand,
-                // A bias is no larger in floats.
-                Some(floats) if r.dtype(*operand).width() >= DType::F32.width() => {
-                    r.literal(floats)
-                }
-                _ => r.op(Dequantize { input: *operand })?,
-            };
+            *operand = dequantized(r, *operand)?;
         }
         let input = r.op(op.with_leading_operands(&operands))?;
         let Some(quantization) = result.quantization else { return Ok(input) };

@@ -4,9 +4,11 @@ mod cpu;
 mod fit;
 mod fusion;
 mod ranks;
+mod tensorflow;
 
 use std::collections::HashMap;
 
+use litesmith_ir::rewrite::Rule;
 use litesmith_ir::{DType, Diagnostic, Graph, Module, Node, Op, Result, Value, error};
 
 /// What a device's kernel for an op takes.
@@ -25,6 +27,8 @@ pub struct Target {
     kernels: HashMap<&'static str, Kernel>,
     /// What the table cannot say: why the op is refused all the same.
     refused_form: fn(&Graph, &Op) -> Option<&'static str>,
+    /// Rewrites that only this target needs, which go before the common ones.
+    own_rules: fn() -> Vec<Rule<'static>>,
 }
 
 /// Op names with spaces between them, plain element types, quantized ones, and the highest rank.
@@ -54,7 +58,7 @@ impl Target {
         let rows = table.iter().flat_map(|&(names, types, quantized, most_rank)| {
             names.split(' ').map(move |name| (name, Kernel { types, quantized, most_rank }))
         });
-        Self { name, kernels: rows.collect(), refused_form }
+        Self { name, kernels: rows.collect(), refused_form, own_rules: Vec::new }
     }
 
     /// Whether the op has a kernel for activations that are quantized to `dtype`.

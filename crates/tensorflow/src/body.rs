@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::definitions::Definitions;
-use crate::proto::{Function, Named, NodeDef, attribute_among, damaged};
+use crate::proto::{Argument, Function, NodeDef, attribute_among, damaged};
 use crate::{frames, ops};
 
 /// Where a value comes from.
@@ -55,7 +55,7 @@ pub struct Body {
 impl Body {
     pub fn new(
         nodes: Vec<NodeDef>,
-        arguments: &[Named],
+        arguments: &[Argument],
         definitions: &Definitions,
     ) -> Result<Self> {
         let named = nodes
@@ -86,7 +86,7 @@ impl Body {
     pub fn from_function(function: Function, definitions: &Definitions) -> Result<Self> {
         let signature = function.signature.unwrap_or_default();
         let mut body = Self::new(function.nodes, &signature.inputs, definitions)?;
-        let result = |output: &Named| {
+        let result = |output: &Argument| {
             body.resolve(function.results.get(&output.name).unwrap_or(&output.name), definitions)
         };
         body.whole.results = signature.outputs.iter().map(result).collect::<Result<_>>()?;

@@ -1,8 +1,8 @@
-//! Reads TensorFlow's SavedModels and frozen graphs, without TensorFlow.
+//! Reads TensorFlow's SavedModels and frozen graphs, and writes SavedModels, without TensorFlow.
 //!
 //! `saved_model` or `graph_def` finds the inputs and outputs, `resources` finds what variables and
 //! tables hold, and `import` walks the graph, inlining functions and handing each node to its entry
-//! in `ops`.
+//! in `ops`. `write` goes the other way.
 
 mod aliases;
 mod body;
@@ -23,11 +23,13 @@ mod saved_model;
 mod tables;
 mod tensors;
 mod text_format;
+mod write;
 
 use std::path::Path;
 
 use litesmith_ir::{Module, Result, Selection, Storage};
 pub use ops::supported_ops;
+pub use write::SavedModel;
 
 /// Whether the bytes start as a `saved_model.pb` or a frozen graph does, in binary or as text.
 pub fn recognises(bytes: &[u8]) -> bool {

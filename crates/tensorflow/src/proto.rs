@@ -18,7 +18,10 @@ macro_rules! messages {
 }
 
 messages! {
-    SavedModel { meta_graphs: Vec<MetaGraph> = (message, repeated, tag = "2") }
+    SavedModel {
+        version: i64 = (int64, tag = "1"),
+        meta_graphs: Vec<MetaGraph> = (message, repeated, tag = "2"),
+    }
     MetaGraph {
         info: Option<MetaInfo> = (message, optional, tag = "1"),
         graph: Bytes = (bytes = "bytes", tag = "2"),
@@ -31,7 +34,18 @@ messages! {
         ops: Bytes = (bytes = "bytes", tag = "2"),
         tags: Vec<String> = (string, repeated, tag = "4"),
     }
-    Collection { nodes: Option<Names> = (message, optional, tag = "1") }
+    Collection {
+        nodes: Option<Names> = (message, optional, tag = "1"),
+        messages: Option<Messages> = (message, optional, tag = "2"),
+    }
+    Messages { messages: Vec<Bytes> = (bytes = "bytes", repeated, tag = "1") }
+    /// The names of a variable's nodes.
+    Variable {
+        handle: String = (string, tag = "1"),
+        initializer: String = (string, tag = "2"),
+        snapshot: String = (string, tag = "3"),
+        is_resource: bool = (bool, tag = "5"),
+    }
     Names { names: Vec<String> = (string, repeated, tag = "1") }
     Asset {
         tensor: Option<TensorInfo> = (message, optional, tag = "1"),
@@ -55,10 +69,16 @@ messages! {
         name: String = (string, tag = "1"),
         default: Option<Attribute> = (message, optional, tag = "3"),
     }
-    Saver { restore_op: String = (string, tag = "3") }
+    Saver {
+        path_tensor: String = (string, tag = "1"),
+        save_tensor: String = (string, tag = "2"),
+        restore_op: String = (string, tag = "3"),
+        version: i32 = (int32, tag = "7"),
+    }
     Signature {
         inputs: BTreeMap<String, TensorInfo> = (btree_map = "string, message", tag = "1"),
         outputs: BTreeMap<String, TensorInfo> = (btree_map = "string, message", tag = "2"),
+        method: String = (string, tag = "3"),
     }
     /// The name is empty for sparse and ragged tensors.
     TensorInfo {
@@ -84,14 +104,21 @@ messages! {
         control_results: BTreeMap<String, String> = (btree_map = "string, string", tag = "6"),
     }
     FunctionSignature {
-        inputs: Vec<Named> = (message, repeated, tag = "2"),
-        outputs: Vec<Named> = (message, repeated, tag = "3"),
+        name: String = (string, tag = "1"),
+        inputs: Vec<Argument> = (message, repeated, tag = "2"),
+        outputs: Vec<Argument> = (message, repeated, tag = "3"),
+        is_stateful: bool = (bool, tag = "17"),
+        control_outputs: Vec<String> = (string, repeated, tag = "20"),
+    }
+    Argument {
+        name: String = (string, tag = "1"),
+        dtype: i32 = (int32, tag = "3"),
     }
     FunctionReference {
         name: String = (string, tag = "1"),
         attributes: Vec<Bytes> = (bytes = "bytes", repeated, tag = "2"),
     }
-    /// An argument, or a function's signature.
+    /// A function's signature.
     Named { name: String = (string, tag = "1") }
     NodeDef {
         name: String = (string, tag = "1"),

@@ -1,7 +1,7 @@
 //! A SavedModel's `variables` folder: an index, and shards of raw values that we map and never copy.
 
 mod slices;
-mod table;
+pub mod table;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use prost::encoding::decode_varint;
+use prost::encoding::{decode_varint, encode_varint};
 
 const FOOTER_LEN: usize = 48;
 const MAGIC: u64 = 0xdb47_7524_8b80_fb57;
@@ -32,6 +32,34 @@ pub fn read(file: &Bytes) -> Option<Entries> {
         entries.extend(block(file, location)?);
     }
     Some(entries)
+}
+
+/// A table of these entries, all in one block.
+pub fn write(mut entries: Entries) -> Vec<u8> {
+    entries.sort();
+    let (mut file, last_key) = (Vec::new(), entries.last().cloned().unwrap_or_default().0);
+    let data = append_block(&mut file, &entries);
+    let meta_index = append_block(&mut file, &[]);
+    let index = append_block(&mut file, &[(last_key, data.into())]);
+    let mut footer = [meta_index, index].concat();
+    footer.resize(FOOTER_LEN - size_of_val(&MAGIC), 0);
+    [&file[..], &footer, &MAGIC.to_le_bytes()].concat()
+}
+
+/// Returns the block's handle. No key shares a prefix, so a search can start at any of them.
+fn append_block(file: &mut Vec<u8>, entries: &[(Vec<u8>, Bytes)]) -> Vec<u8> {
+    let (start, mut restarts, mut handle) = (file.len(), Vec::new(), Vec::new());
+    for (key, value) in entries {
+        restarts.push(file.len() - start);
+        [0, key.len(), value.len()].into_iter().for_each(|len| encode_varint(len as u64, file));
+        file.extend(key.iter().chain(value));
+    }
+    restarts.resize(entries.len().max(1), 0);
+    file.extend(restarts.iter().chain([&restarts.len()]).flat_map(|&n| (n as u32).to_le_bytes()));
+    [start, file.len() - start].into_iter().for_each(|n| encode_varint(n as u64, &mut handle));
+    file.push(0);
+    file.extend(mask(crc_fast::crc32_iscsi(&file[start..])).to_le_bytes());
+    handle
 }
 
 fn number(bytes: &mut &[u8]) -> Option<usize> {

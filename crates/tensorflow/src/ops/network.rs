@@ -13,6 +13,8 @@ pub const OPS: Table = &[
     ("MaxPool MaxPoolV2 MaxPool3D", |n| pool(n, PoolKind::Max)),
     ("AvgPool AvgPool3D", |n| pool(n, PoolKind::Average)),
     ("MatMul", |n| matmul(n, ["transpose_a", "transpose_b"])),
+    ("_FusedConv2D", |n| fused(n, |n| convolve(n, false))),
+    ("_FusedMatMul", |n| fused(n, |n| matmul(n, ["transpose_a", "transpose_b"]))),
     ("BatchMatMul BatchMatMulV2 BatchMatMulV3", |n| matmul(n, ["adj_x", "adj_y"])),
     ("Einsum", einsum),
     ("BiasAdd BiasAddV1", bias_add),
@@ -155,16 +157,42 @@ fn matmul(n: &mut Node, flags: [&str; 2]) -> Result<Items> {
     one(n.matmul_as(product)?)
 }
 
+/// A product, its bias, and perhaps an activation.
+fn fused(n: &mut Node, product: fn(&mut Node) -> Result<Items>) -> Result<Items> {
+    let steps = n.required("fused_ops")?.list.unwrap_or_default().strings;
+    let steps = Vec::from_iter(steps.iter().map(|step| String::from_utf8_lossy(step))).join(" + ");
+    let activation = match steps.as_str() {
+        "BiasAdd" => None,
+        "BiasAdd + Relu" => Some(UnaryKind::Relu),
+        "BiasAdd + Relu6" => Some(UnaryKind::Relu6),
+        "BiasAdd + Elu" => Some(UnaryKind::Elu),
+        _ => {
+            return Err(error!("a fusion with `{steps}` is not supported")
+                .help("convert the model as it was before TensorFlow optimized it"));
+        }
+    };
+    ensure!(matches!(&*n.text("filter_format")?, "" | "HWIO"), "the filter's layout is for GPUs");
+    let (product, bias) = (product(n)?, n.operand(2)?);
+    let product = n.importer.tensor(&product[0])?;
+    let sum = with_bias(n, product, bias)?;
+    n.give_formula(activation.map_or(sum.into(), |kind| sum.unary(kind)))
+}
+
 fn einsum(n: &mut Node) -> Result<Items> {
     let (equation, operands) = (n.text("equation")?, n.all_operands()?);
     one(n.einsum(&equation, &operands)?)
 }
 
 fn bias_add(n: &mut Node) -> Result<Items> {
-    let ([input, bias], format) = (n.operands()?, Format::of(n)?);
+    let [input, bias] = n.operands()?;
+    one(with_bias(n, input, bias)?)
+}
+
+fn with_bias(n: &mut Node, input: Value, bias: Value) -> Result<Value> {
+    let format = Format::of(n)?;
     let input = format.channels_last(n, input)?;
     let sum = n.build(input + bias)?;
-    one(format.restore(n, sum)?)
+    format.restore(n, sum)
 }
 
 fn batch_norm(n: &mut Node) -> Result<Items> {
