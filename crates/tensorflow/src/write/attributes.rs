@@ -101,6 +101,10 @@ pub fn shape(dims: &[Dim]) -> Shape {
     Shape { dims: dims.collect(), unknown_rank: false }
 }
 
+pub fn any_shape() -> Shape {
+    Shape { dims: Vec::new(), unknown_rank: true }
+}
+
 pub fn fixed_shape(sizes: &[usize]) -> Shape {
     shape(&Vec::from_iter(sizes.iter().map(|&size| Dim::from(size))))
 }

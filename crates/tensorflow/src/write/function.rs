@@ -9,7 +9,7 @@ use litesmith_ir::{Constant, DType, Function, Graph, Module, Op, Result, Value, 
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use super::attributes::{Callee, Code, attributes, shape};
+use super::attributes::{Callee, Code, any_shape, attributes, shape};
 use super::nodes::{Nodes, Port};
 use super::resources::{Contents, Resources, Stored};
 use crate::proto::{self, Argument, FunctionSignature, Shape};
@@ -130,8 +130,7 @@ impl Library {
             // A session runs only what the tensors that it fetches wait for.
             nodes.after(&effects);
         }
-        let unknown = Shape { dims: Vec::new(), unknown_rank: true };
-        let handles = captures.iter().map(|&resource| (handle(resource), unknown.clone()));
+        let handles = captures.iter().map(|&resource| (handle(resource), any_shape()));
         let (inputs, shapes): (Vec<Port>, Vec<Shape>) =
             arguments.into_iter().chain(handles).unzip();
         let effects = effects.iter().enumerate();

@@ -120,11 +120,15 @@ impl Writer<'_> {
     }
 
     fn finish_layer(&mut self, mut product: Port, layer: &Op) -> Port {
+        let activation = layer.activation().unwrap_or(Activation::None);
         if let Some(bias) = self.bias(layer) {
+            // TensorFlow would move a bare `BiasAdd` onto a constant that is added next, whatever
+            // the shape of that.
+            let name = if activation == Activation::None { "AddV2" } else { "BiasAdd" };
             let bias = self.value(bias);
-            product = self.plain("BiasAdd", &[product, bias]);
+            product = self.plain(name, &[product, bias]);
         }
-        self.activate(product, layer.activation().unwrap_or(Activation::None))
+        self.activate(product, activation)
     }
 
     /// The layer, in as few kernels as the device has. Also returns the value that this computes:

@@ -63,9 +63,11 @@ impl Writer<'_> {
                 self.plain(if op.tag() == Tag::Slice { "StridedSlice" } else { "Slice" }, &inputs)
             }
             Op::Pad(Pad { amounts, fill, .. }) => {
+                // oneDNN fuses `Pad` into a convolution, and forgets all but the image's sides.
+                let is_border =
+                    matches!(graph.integers(amounts).as_deref(), Some([0, 0, _, _, _, _, 0, 0]));
                 let amounts = self.counts(amounts, &[rank, 2]);
-                // Only plain padding is fused into a convolution that follows.
-                if graph.dtype(fill) == DType::F32 && graph.splat(fill) == Some(0.0) {
+                if is_border && graph.dtype(fill) == DType::F32 && graph.splat(fill) == Some(0.0) {
                     return Some(self.plain("Pad", &[x, amounts]));
                 }
                 let inputs = [x, amounts, self.value(fill)];

@@ -144,7 +144,13 @@ impl Writer<'_> {
                 self.with("LeakyRelu", &[x], attributes![alpha = alpha.0])
             }
             Op::Binary(Binary { kind, rhs, activation, .. }) => {
-                let inputs = [x, self.value(rhs)];
+                let mut inputs = [x, self.value(rhs)];
+                // With oneDNN, max(x, x * c) would become a leaky ReLU even where c > 1.
+                if kind == BinaryKind::Maximum && !graph.is_weight(first) && !graph.is_weight(rhs) {
+                    for (input, value) in inputs.iter_mut().zip([first, rhs]) {
+                        *input = self.shield(input.clone(), graph.rank(value));
+                    }
+                }
                 let result = self.plain(binary_name(kind, dtype)?, &inputs);
                 self.activate(result, activation)
             }
@@ -182,6 +188,8 @@ impl Writer<'_> {
             Op::ArgReduce(ArgReduce { kind, axis, to, .. }) => {
                 let (name, axis) =
                     (if kind == ArgKind::Max { "ArgMax" } else { "ArgMin" }, self.axis(axis));
+                // A ReLU or a rounding before it would be dropped, though those make ties.
+                let x = self.shield(x, graph.rank(first));
                 self.typed(name, &[x, axis], Vec::new(), to)
             }
             Op::Cumsum(Cumsum { axis, exclusive, reverse, .. }) => {
@@ -195,7 +203,9 @@ impl Writer<'_> {
                     SegmentKind::Max => "UnsortedSegmentMax",
                     SegmentKind::Min => "UnsortedSegmentMin",
                 };
-                let inputs = [x, self.value(ids), self.counts(count, &[])];
+                // A rising function before it would be moved behind it, onto the empty segments.
+                let inputs =
+                    [self.shield(x, graph.rank(first)), self.value(ids), self.counts(count, &[])];
                 self.plain(name, &inputs)
             }
             Op::Range(Range { limit, step, .. }) => {

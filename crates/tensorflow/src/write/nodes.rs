@@ -1,10 +1,10 @@
 //! Makes the nodes of a function, with their names and the attributes that follow from their types.
 
 use bytes::Bytes;
-use litesmith_ir::{Constant, DType, Tensor};
+use litesmith_ir::{Constant, DType, Dim, Tensor};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::attributes::{Code, attributes, constant_attributes, entry, node};
+use super::attributes::{Code, attributes, constant_attributes, entry, node, shape};
 use super::signatures::signature;
 use crate::proto::NodeDef;
 
@@ -138,6 +138,12 @@ impl Nodes {
             to if to == input.code => input,
             to => self.typed("Cast", &[input], Vec::new(), to),
         }
+    }
+
+    /// The same tensor, at no cost, but TensorFlow's optimizer matches no pattern across it. Some
+    /// of its rewrites lack a guard, and they run whenever the model is loaded.
+    pub fn shield(&mut self, input: Port, rank: usize) -> Port {
+        self.with("EnsureShape", &[input], attributes![shape = shape(&vec![Dim::Unknown; rank])])
     }
 
     pub fn reshape(&mut self, input: Port, sizes: &[i64]) -> Port {

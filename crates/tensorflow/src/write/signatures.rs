@@ -37,6 +37,7 @@ const TABLE: &[[&str; 4]] = &[
     ["Conv2DBackpropInput", "- T", "-", "output"],
     ["MatMul _FusedMatMul", "T", "-", "product"],
     ["MaxPool AvgPool DepthToSpace SpaceToDepth ClipByValue Identity Squeeze", "T", "-", "output"],
+    ["EnsureShape", "T", "-", "output"],
     ["ResizeBilinear ResizeNearestNeighbor", "T", "-", "resized_images"],
     ["SpaceToBatchND", "T Tblock_shape Tpaddings", "-", "output"],
     ["BatchToSpaceND", "T Tblock_shape Tcrops", "-", "output"],
