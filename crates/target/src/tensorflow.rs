@@ -17,6 +17,8 @@ const INTEGERS: &[DType] = &[I8, I16, I32, I64, U8, U16, U32];
 const NUMBERS: &[DType] = &[F16, F32, F64, I8, I16, I32, I64, U8, U16, U32];
 const ANY: &[DType] = DType::ALL;
 const ANY_RANK: usize = usize::MAX;
+/// Kernels that broadcast, and a few others, are compiled for each rank up to this.
+const LOW_RANK: usize = 5;
 
 const NO_GRID: &[DType] = &[];
 /// Products take these through [`grids`], which leaves the multiplying to the float kernels.
@@ -31,18 +33,20 @@ const TABLE: Table = &[
     ("not any all nonzero", &[Bool], NO_GRID, 8),
     ("cast bitcast unique", ANY, NO_GRID, ANY_RANK),
     ("real imaginary magnitude", &[C64], NO_GRID, ANY_RANK),
-    ("add sub mul div floor_div floor_mod maximum minimum", NUMBERS, NO_GRID, 5),
-    ("less less_equal greater greater_equal", NUMBERS, NO_GRID, 5),
-    ("equal not_equal select", ANY, NO_GRID, 5),
-    ("pow", SIGNED, NO_GRID, 5),
-    ("atan2", FLOATS, NO_GRID, 5),
-    ("squared_difference remainder", WIDE, NO_GRID, 5),
-    ("bit_and bit_or bit_xor shift_left shift_right", INTEGERS, NO_GRID, 5),
-    ("and or", &[Bool], NO_GRID, 5),
-    ("conv depthwise transpose_conv fully_connected matmul", FLOAT, GRIDS, ANY_RANK),
+    ("add sub mul div floor_div floor_mod maximum minimum", NUMBERS, NO_GRID, LOW_RANK),
+    ("less less_equal greater greater_equal", NUMBERS, NO_GRID, LOW_RANK),
+    ("equal not_equal select", ANY, NO_GRID, LOW_RANK),
+    ("pow", SIGNED, NO_GRID, LOW_RANK),
+    ("atan2", FLOATS, NO_GRID, LOW_RANK),
+    ("squared_difference remainder", WIDE, NO_GRID, LOW_RANK),
+    ("bit_and bit_or bit_xor shift_left shift_right", INTEGERS, NO_GRID, LOW_RANK),
+    ("and or", &[Bool], NO_GRID, LOW_RANK),
+    ("conv depthwise transpose_conv fully_connected", FLOAT, GRIDS, ANY_RANK),
+    ("matmul", FLOAT, GRIDS, 12),
     ("max_pool average_pool resize_bilinear rfft2d suppress", FLOAT, NO_GRID, ANY_RANK),
-    ("softmax log_softmax", FLOAT, NO_GRID, ANY_RANK),
-    ("resize_nearest space_to_batch batch_to_space top_k scatter_nd", NUMBERS, NO_GRID, ANY_RANK),
+    ("softmax log_softmax", FLOAT, NO_GRID, LOW_RANK),
+    ("resize_nearest", &[F16, F32, F64, I8, I16, I32, I64, U8, U16], NO_GRID, ANY_RANK),
+    ("space_to_batch batch_to_space top_k scatter_nd", NUMBERS, NO_GRID, ANY_RANK),
     ("segment_sum segment_product segment_max segment_min", NUMBERS, NO_GRID, ANY_RANK),
     ("reduce_max reduce_min", NUMBERS, NO_GRID, ANY_RANK),
     // Narrower types would be summed in their own few bits.
@@ -56,7 +60,7 @@ const TABLE: Table = &[
     ("transpose_by concat gather_nd one_hot depth_to_space space_to_depth", ANY, NO_GRID, ANY_RANK),
     ("tile", &[Bool, I8, I16, I32, I64, U8, U32, F16, F32, F64, C64, Str], NO_GRID, ANY_RANK),
     ("slice extract overwrite", ANY, NO_GRID, 7),
-    ("broadcast_to pad mirror_pad", ANY, NO_GRID, 5),
+    ("broadcast_to pad mirror_pad", ANY, NO_GRID, LOW_RANK),
     ("quantize dequantize", FLOAT, INTEGERS, ANY_RANK),
     ("if while kept custom", ANY, ANY, ANY_RANK),
 ];

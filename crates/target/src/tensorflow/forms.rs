@@ -6,11 +6,25 @@ use litesmith_ir::ops::*;
 use litesmith_ir::rewrite::{Miss, Rewrite, Rewriter, Rule, pattern};
 use litesmith_ir::{DType, Value, rules};
 
-/// The most axes that TensorFlow broadcasts along.
-const BROADCAST_RANK: usize = 5;
+use super::LOW_RANK;
 
 pub(super) fn rules() -> Vec<Rule<'static>> {
-    rules![spell_out_activation, unsigned_magnitude, plain_depthwise, broadcast_by_tiling]
+    rules![
+        empty_result,
+        spell_out_activation,
+        unsigned_magnitude,
+        plain_depthwise,
+        broadcast_by_tiling,
+        normalize_rows
+    ]
+}
+
+/// Several kernels refuse to make an empty tensor, or give it the wrong shape.
+fn empty_result(r: &mut Rewriter, _: &Op) -> Rewrite {
+    let ty = r.result_type();
+    let shape = ty.extents().filter(|shape| shape.contains(&0)).ok_or(Miss::Absent)?;
+    pattern(r.results(r.root()).len() == 1)?;
+    Ok(r.zeros(ty.dtype, &shape))
 }
 
 /// In the words of `tf.nn`, which are those that TensorFlow's own optimizer looks for.
@@ -72,10 +86,19 @@ fn plain_depthwise(r: &mut Rewriter, op: &Depthwise) -> Rewrite {
     Ok(result)
 }
 
+/// softmax(x)  =>  softmax(x as a matrix), where x has more axes than oneDNN takes.
+fn normalize_rows(r: &mut Rewriter, op: &Normalize) -> Rewrite {
+    let rank = r.rank(op.input);
+    pattern(rank > LOW_RANK)?;
+    let input = r.merge_axes(op.input, &[rank - 1, 1])?;
+    let rows = r.op(Normalize { input, ..*op })?;
+    Ok(r.reshape_like(rows, op.input)?)
+}
+
 /// broadcast_to(x, shape)  =>  tile(x, shape / shape(x)), which takes any rank.
 fn broadcast_by_tiling(r: &mut Rewriter, op: &BroadcastTo) -> Rewrite {
     let rank = r.result_type().rank();
-    pattern(rank > BROADCAST_RANK)?;
+    pattern(rank > LOW_RANK)?;
     let input = r.raise_rank(op.input, rank)?;
     let own = r.shape_of(input)?;
     let multiples = r.build(op.shape.cast(DType::I32).floor_div(own.at_least(1.0)))?;

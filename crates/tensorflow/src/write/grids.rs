@@ -76,9 +76,19 @@ impl Writer<'_> {
         self.reals(input, Part::Transposed(&Vec::from_iter(0..self.graph.rank(input))))
     }
 
-    /// Only the rows that are picked are dequantized.
-    pub fn look_up_rows(&mut self, op: &Gather) -> Port {
-        self.reals(op.input, Part::Rows(op.indices))
+    /// Of a table that is stored in few bits, only what is picked is widened.
+    pub fn look_up(&mut self, op: &Gather, result: Value) -> Port {
+        let graph = self.graph;
+        if graph.dtype(op.input) != graph.dtype(result) {
+            return self.reals(op.input, Part::Rows(op.indices));
+        }
+        let table = match graph.producer(op.input).map(|node| graph.op_of(node)) {
+            Some(Op::Cast(cast)) if graph.is_weight(op.input) => cast.input,
+            _ => op.input,
+        };
+        let [table, indices] = [table, op.indices].map(|value| self.value(value));
+        let picked = self.gather(table, indices, op.axis, op.batch_axes);
+        self.cast(picked, graph.dtype(result))
     }
 
     /// The result stays in floats until some op needs its integers: most are only dequantized.
@@ -89,8 +99,8 @@ impl Writer<'_> {
             false => self.value(op.input),
         };
         let (scales, zeros) = parameters(ty, grid);
-        let inputs = [reals, self.constant(&scales)];
-        let quotient = self.plain("RealDiv", &inputs);
+        let scales = self.constant(&scales);
+        let quotient = self.divide_exactly(reals, scales);
         let (steps, (low, high)) = (self.plain("Rint", &[quotient]), grid.stored_range(ty.dtype));
         let steps = match zeros.filter(|_| !grid.is_per_tensor()) {
             None => {

@@ -7,7 +7,7 @@ use litesmith_ir::{DType, Dim, Value};
 use super::attributes::{Code, attributes};
 use super::function::Writer;
 use super::fusion;
-use super::lower::unary_name;
+use super::kinds::unary_name;
 use super::nodes::Port;
 
 /// From our filters to `[height, width, inputs, outputs]`.
@@ -28,9 +28,10 @@ impl Writer<'_> {
         let mut attributes = sliding(op.stride, op.padding);
         attributes.extend(attributes![dilations = on_images(op.dilation)]);
         let layer = op.clone().into();
-        // The fused kernel knows no groups.
+        // The fused kernel knows no groups, which does not keep TensorFlow from choosing it.
         if op.groups(self.graph) != Some(1) {
             let product = self.with("Conv2D", &inputs, attributes);
+            let product = self.shield(product, 4);
             return self.finish_layer(product, &layer);
         }
         let (port, given) = self.fused("Conv2D", &inputs, attributes, &layer, result);

@@ -78,10 +78,6 @@ impl Writer<'_> {
                 let mode = if repeat_edge { "SYMMETRIC" } else { "REFLECT" };
                 self.with("MirrorPad", &inputs, attributes![mode = mode])
             }
-            Op::Gather(Gather { indices, axis, batch_axes, .. }) => {
-                let indices = self.value(indices);
-                self.gather(x, indices, axis, batch_axes)
-            }
             Op::OneHot(OneHot { depth, on, off, axis, .. }) => {
                 let inputs = [x, self.counts(depth, &[]), self.value(on), self.value(off)];
                 self.typed("OneHot", &inputs, attributes![axis = axis], graph.dtype(on))

@@ -1,96 +1,12 @@
 //! Each op as TensorFlow's nodes.
 
 use litesmith_ir::ops::*;
-use litesmith_ir::{DType, Diagnostic, Dim, Result, Tensor, Value, error};
+use litesmith_ir::{Constant, DType, Diagnostic, Dim, Result, Tensor, Value, error};
 
 use super::attributes::{Code, attributes};
 use super::function::Writer;
+use super::kinds::{binary_name, direct_name, reduction_name};
 use super::nodes::Port;
-
-/// `None` for what the target spells out.
-pub fn unary_name(kind: UnaryKind) -> Option<&'static str> {
-    macro_rules! named_alike {
-        ($($same:ident)*) => {
-            match kind {
-                $(UnaryKind::$same => Some(stringify!($same)),)*
-                UnaryKind::Logistic => Some("Sigmoid"),
-                UnaryKind::Not => Some("LogicalNot"),
-                _ => None,
-            }
-        };
-    }
-    named_alike!(Abs Neg Sign Floor Ceil Round Sqrt Rsqrt Square Exp Log Sin Cos Tanh Erf Erfc
-        Softplus Relu Relu6 Elu Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Expm1 Log1p Lgamma)
-}
-
-fn binary_name(kind: BinaryKind, dtype: DType) -> Option<&'static str> {
-    use BinaryKind::*;
-    Some(match kind {
-        Add => "AddV2",
-        Sub => "Sub",
-        Mul => "Mul",
-        Div if dtype.is_float() => "RealDiv",
-        Div => "Div",
-        FloorDiv => "FloorDiv",
-        FloorMod => "FloorMod",
-        Pow => "Pow",
-        Maximum => "Maximum",
-        Minimum => "Minimum",
-        SquaredDifference => "SquaredDifference",
-        And => "LogicalAnd",
-        Or => "LogicalOr",
-        Atan2 => "Atan2",
-        Remainder => "TruncateMod",
-        BitAnd => "BitwiseAnd",
-        BitOr => "BitwiseOr",
-        BitXor => "BitwiseXor",
-        ShiftLeft => "LeftShift",
-        ShiftRight => "RightShift",
-        Prelu => return None,
-    })
-}
-
-fn reduction_name(kind: ReduceKind) -> &'static str {
-    match kind {
-        ReduceKind::Sum => "Sum",
-        ReduceKind::Mean => "Mean",
-        ReduceKind::Product => "Prod",
-        ReduceKind::Max => "Max",
-        ReduceKind::Min => "Min",
-        ReduceKind::Any => "Any",
-        ReduceKind::All => "All",
-    }
-}
-
-/// The name of an op that takes our operands as they are, and needs no attribute but its types.
-fn direct_name(op: &Op) -> Option<&'static str> {
-    Some(match op {
-        Op::Unary(op) => unary_name(op.kind)?,
-        Op::Compare(op) => match op.kind {
-            CompareKind::Equal => "Equal",
-            CompareKind::NotEqual => "NotEqual",
-            CompareKind::Less => "Less",
-            CompareKind::LessEqual => "LessEqual",
-            CompareKind::Greater => "Greater",
-            CompareKind::GreaterEqual => "GreaterEqual",
-        },
-        Op::Part(op) => match op.kind {
-            PartKind::Real => "Real",
-            PartKind::Imaginary => "Imag",
-            PartKind::Magnitude => "ComplexAbs",
-        },
-        Op::Normalize(Normalize { kind: NormalizeKind::Softmax, .. }) => "Softmax",
-        Op::Normalize(Normalize { kind: NormalizeKind::LogSoftmax, .. }) => "LogSoftmax",
-        Op::Select(_) => "SelectV2",
-        Op::Cast(_) => "Cast",
-        Op::Bitcast(_) => "Bitcast",
-        Op::Nonzero(_) => "Where",
-        Op::Unique(_) => "Unique",
-        Op::Shape(_) => "Shape",
-        Op::GatherNd(_) => "GatherNd",
-        _ => return None,
-    })
-}
 
 fn unfitted(op: &Op) -> Diagnostic {
     error!("internal error: TensorFlow has no op for {}", op.name())
@@ -109,7 +25,7 @@ impl Writer<'_> {
                 return Ok(Vec::new());
             }
             Op::Dequantize(op) => self.dequantize(op.input),
-            Op::Gather(op) if graph.dtype(op.input) != graph.dtype(result) => self.look_up_rows(op),
+            Op::Gather(op) => self.look_up(op, result),
             Op::Conv(op) => self.convolve(op, result),
             Op::Depthwise(op) => self.convolve_depthwise(op),
             Op::TransposeConv(op) => self.convolve_transposed(op),
@@ -143,17 +59,7 @@ impl Writer<'_> {
             Op::LeakyRelu(LeakyRelu { alpha, .. }) => {
                 self.with("LeakyRelu", &[x], attributes![alpha = alpha.0])
             }
-            Op::Binary(Binary { kind, rhs, activation, .. }) => {
-                let mut inputs = [x, self.value(rhs)];
-                // With oneDNN, max(x, x * c) would become a leaky ReLU even where c > 1.
-                if kind == BinaryKind::Maximum && !graph.is_weight(first) && !graph.is_weight(rhs) {
-                    for (input, value) in inputs.iter_mut().zip([first, rhs]) {
-                        *input = self.shield(input.clone(), graph.rank(value));
-                    }
-                }
-                let result = self.plain(binary_name(kind, dtype)?, &inputs);
-                self.activate(result, activation)
-            }
+            Op::Binary(ref op) => self.combine(op)?,
             Op::MatMul(MatMul { lhs, rhs, transpose_lhs: left, transpose_rhs: right }) => {
                 let (name, attributes) = match [lhs, rhs].map(|side| graph.rank(side)) {
                     [2, 2] => ("MatMul", attributes![transpose_a = left, transpose_b = right]),
@@ -232,6 +138,30 @@ impl Writer<'_> {
             }
             _ => return None,
         })
+    }
+
+    fn combine(&mut self, op: &Binary) -> Option<Port> {
+        let Binary { kind, lhs, rhs, activation } = *op;
+        let (graph, dtype) = (self.graph, self.graph.dtype(lhs));
+        let (name, [x, y]) = (binary_name(kind, dtype)?, [lhs, rhs].map(|side| self.value(side)));
+        let has_no_zero = |numbers: &Constant| !numbers.to_f32s().contains(&0.0);
+        let result = match kind {
+            BinaryKind::Div if dtype.is_float() && graph.constant(rhs).is_some_and(has_no_zero) => {
+                self.divide_exactly(x, y)
+            }
+            // With oneDNN, max(x, x * c) would become a leaky ReLU even where c > 1.
+            BinaryKind::Maximum if !graph.is_weight(lhs) && !graph.is_weight(rhs) => {
+                let inputs = [self.shield(x, graph.rank(lhs)), self.shield(y, graph.rank(rhs))];
+                self.plain(name, &inputs)
+            }
+            // With a square after it, this would become an op that lacks these types.
+            BinaryKind::Sub if dtype.is_integer() && !dtype.is_index() => {
+                let difference = self.plain(name, &[x, y]);
+                self.shield(difference, graph.rank(lhs).max(graph.rank(rhs)))
+            }
+            _ => self.plain(name, &[x, y]),
+        };
+        Some(self.activate(result, activation))
     }
 
     fn suppress(&mut self, op: &Suppress, results: &[Code]) -> Vec<Port> {

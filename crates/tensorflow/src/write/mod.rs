@@ -11,6 +11,7 @@ mod checkpoint;
 mod function;
 mod fusion;
 mod grids;
+mod kinds;
 mod layers;
 mod layout;
 mod lower;

@@ -146,6 +146,12 @@ impl Nodes {
         self.with("EnsureShape", &[input], attributes![shape = shape(&vec![Dim::Unknown; rank])])
     }
 
+    /// Divides by a constant that has no zeros. A plain division would be turned into a product with
+    /// the reciprocal, whose error a rounding that follows can magnify to a whole step.
+    pub fn divide_exactly(&mut self, dividend: Port, divisor: Port) -> Port {
+        self.plain("DivNoNan", &[dividend, divisor])
+    }
+
     pub fn reshape(&mut self, input: Port, sizes: &[i64]) -> Port {
         let sizes = self.integers(sizes);
         self.plain("Reshape", &[input, sizes])

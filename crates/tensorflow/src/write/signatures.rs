@@ -24,7 +24,7 @@ const TABLE: &[[&str; 4]] = &[
     ["LogicalNot", "-", "-", "y"],
     ["LogicalAnd LogicalOr", "-", "-", "z"],
     ["AddV2 Sub Mul RealDiv Div FloorDiv FloorMod TruncateMod Pow Atan2", "T", "-", "z"],
-    ["Maximum Minimum SquaredDifference", "T", "-", "z"],
+    ["Maximum Minimum SquaredDifference DivNoNan", "T", "-", "z"],
     ["BitwiseAnd BitwiseOr BitwiseXor LeftShift RightShift", "T", "-", "z"],
     ["Equal NotEqual Less LessEqual Greater GreaterEqual", "T", "-", "z"],
     ["SelectV2", "- T", "-", "output"],
