@@ -312,6 +312,14 @@ def test_a_refusal_leaves_every_file_as_it_was(output, extra, flags, message):
     assert contents() == before
 
 
+def test_a_failure_after_writing_leaves_the_earlier_output():
+    save(lambda x: x // (x - x), np.int32([1]))
+    write()
+    before = contents()
+    assert "cannot verify" in write("--verify", status=1).stderr
+    assert contents() == before
+
+
 def test_an_earlier_saved_model_is_replaced_whole(check):
     variable = tf.Variable(ROWS)
     save(lambda x: x + variable, ROWS, tracked=[variable], path="out")

@@ -188,5 +188,5 @@ pub(crate) fn refused_form(graph: &Graph, op: &Op) -> Option<&'static str> {
 fn the_table_names_real_ops_once() {
     let names: Vec<&str> = TABLE.iter().flat_map(|row| row.0.split(' ')).collect();
     assert!(names.iter().all(|name| Op::all_names().contains(name)));
-    assert_eq!(names.len(), kernels().len());
+    assert_eq!(names.len(), crate::Target::cpu().kernels.len());
 }

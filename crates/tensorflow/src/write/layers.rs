@@ -109,7 +109,7 @@ impl Writer<'_> {
         if open == 0 || open == 1 && !sizes.contains(&0) {
             return self.reshape(input, &sizes);
         }
-        let bounds = [self.shape(like), self.sizes(&[0]), self.sizes(&[leading.len()])];
+        let bounds = [self.shape(like, DType::I32), self.sizes(&[0]), self.sizes(&[leading.len()])];
         let parts = vec![self.plain("Slice", &bounds), self.integers(last)];
         let shape = self.concat(parts, 0);
         self.plain("Reshape", &[input, shape])

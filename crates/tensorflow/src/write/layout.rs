@@ -97,8 +97,7 @@ impl Writer<'_> {
     fn overwrite(&mut self, input: Port, op: &Overwrite) -> Port {
         let (dtype, rank) = (self.graph.dtype(op.begin), self.graph.rank(op.input));
         let (update, wanted) = (self.value(op.update), self.positions(op.begin, dtype, &[rank]));
-        let [whole, part] =
-            [&input, &update].map(|x| self.typed("Shape", &[x.clone()], Vec::new(), dtype));
+        let [whole, part] = [&input, &update].map(|x| self.shape(x.clone(), dtype));
         let (room, zero) = (self.plain("Sub", &[whole, part.clone()]), self.scalar(dtype, 0.0));
         let fitting = self.plain("Minimum", &[wanted, room]);
         let begin = self.plain("Maximum", &[fitting, zero]);

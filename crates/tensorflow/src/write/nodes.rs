@@ -176,7 +176,7 @@ impl Nodes {
         self.with("GatherV2", &[input, indices, axis], attributes![batch_dims = batch_axes])
     }
 
-    pub fn shape(&mut self, input: Port) -> Port {
-        self.typed("Shape", &[input], Vec::new(), DType::I32)
+    pub fn shape(&mut self, input: Port, dtype: DType) -> Port {
+        self.typed("Shape", &[input], Vec::new(), dtype)
     }
 }
