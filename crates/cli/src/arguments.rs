@@ -229,7 +229,7 @@ pub struct Opt {
 
 /// Parts of the planned interface. Asking for one is refused, which is not the same as a typo.
 pub const NOT_BUILT: &[&str] =
-    &["stablehlo", "gpu", "micro", "ethos-u", "--runtime-version", "--define", "--report"];
+    &["gpu", "micro", "ethos-u", "--runtime-version", "--define", "--report"];
 
 fn choice<T: Copy + Send + Sync>(
     choices: &'static [(&str, T)],

@@ -49,6 +49,18 @@ const FUNCTIONS: [(Function, &str); 4] = [
     (Function::Broadcast, "broadcast"),
 ];
 
+/// The last step in computing a size from two others.
+#[derive(Clone, Copy)]
+pub enum Step {
+    Add,
+    Mul,
+    /// Rounds down. The divisor is positive.
+    Div,
+    Min,
+    Max,
+    Broadcast,
+}
+
 /// Bounds as floats, which have infinities and are exact for any real size.
 type Interval = (f64, f64);
 
@@ -175,6 +187,26 @@ impl Dim {
             sum = sum + Self::product(&factors) * term.coefficient;
         }
         sum.fixed()
+    }
+
+    /// How to compute an open size that is more than a symbol.
+    pub fn last_step(&self) -> Option<(Step, Self, Self)> {
+        let Self::Open(sum) = self else { return None };
+        let (mut term, others) = sum.0.split_last().map(|(last, rest)| (last.clone(), rest))?;
+        if !others.is_empty() {
+            return Some((
+                Step::Add,
+                Self::from_terms(vec![term]),
+                Self::from_terms(others.into()),
+            ));
+        }
+        match (term.factors.pop()?, Self::from_terms(vec![term])) {
+            (Factor::Symbol(..), Self::Fixed(1)) => None,
+            (Factor::Apply(function, a, b), Self::Fixed(1)) => {
+                Some(([Step::Div, Step::Min, Step::Max, Step::Broadcast][function as usize], a, b))
+            }
+            (factor, rest) => Some((Step::Mul, Self::from_factor(factor), rest)),
+        }
     }
 
     /// The largest size that this can have, if it is bounded.

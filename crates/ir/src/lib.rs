@@ -25,7 +25,7 @@ mod verify;
 
 pub use builder::{Builder, SMALLEST_NARROW_WEIGHTS};
 pub use diagnostic::{Diagnostic, Result};
-pub use dim::Dim;
+pub use dim::{Dim, Step as DimStep};
 pub use evaluate::{Frame, Machine, Tensors};
 pub use formula::Formula;
 pub use graph::{Graph, Node, Origin, Value, Values};

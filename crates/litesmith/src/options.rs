@@ -42,6 +42,8 @@ pub struct Options {
 choices! {
     Format {
         Tflite "tflite",
+        /// MLIR text, or portable bytecode if the name ends in `.mlirbc`.
+        Stablehlo "stablehlo",
         /// A folder that TensorFlow loads and serves.
         SavedModel "saved-model",
         /// litesmith's own text form, with all weights.
@@ -54,6 +56,7 @@ impl Format {
     pub(crate) fn target(self) -> Target {
         match self {
             Self::Tflite | Self::Ir => Target::cpu(),
+            Self::Stablehlo => Target::xla(),
             Self::SavedModel => Target::tensorflow(),
         }
     }
@@ -153,11 +156,17 @@ impl Options {
         let named = Format::CHOICES.iter().find(|(name, _)| extension.eq_ignore_ascii_case(name));
         // A folder is only replaced if that is asked for in so many words.
         let named = named.filter(|(_, format)| *format != Format::SavedModel);
-        self.format.or(named.map(|&(_, format)| format)).ok_or_else(|| {
+        let is_mlir = extension.eq_ignore_ascii_case("mlir") || names_bytecode(output);
+        let named = named.map(|&(_, format)| format).or(is_mlir.then_some(Format::Stablehlo));
+        self.format.or(named).ok_or_else(|| {
             error!("cannot tell from its name which format {} should have", output.display())
-                .help("end it in `.tflite` or `.ir`, or pass `--to`")
+                .help("end it in `.tflite`, `.mlir`, `.mlirbc` or `.ir`, or pass `--to`")
         })
     }
+}
+
+pub(crate) fn names_bytecode(output: &Path) -> bool {
+    output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("mlirbc"))
 }
 
 /// Parses a finite number, which may be a fraction such as `1/255`.

@@ -1,5 +1,7 @@
 //! The compiler's passes by name.
 
+use std::sync::LazyLock;
+
 use litesmith_ir::ops::{Op, Unary, UnaryKind};
 use litesmith_ir::rewrite::{Attempt, Pass, Rule};
 use litesmith_ir::{Graph, Module, bail};
@@ -24,7 +26,12 @@ pub const PASSES: &[(&str, &str)] = &[
     ("unroll", "optimize, and unroll loops with large weights too, which quantizing needs"),
     ("execute", "optimize, and fuse activations, for the executor"),
     ("fit", "decompose what the cpu target lacks, and fuse activations"),
+    ("fit-xla", "decompose what StableHLO lacks"),
+    ("merge-quantize", "round once where a value is rounded twice"),
+    ("merge-dequantize", "do not round a product that is only dequantized"),
 ];
+
+static XLA: LazyLock<Target> = LazyLock::new(Target::xla);
 
 /// The rules of the pass with this name.
 pub fn pass<'a>(name: &str, target: &'a Target) -> Result<Pass<'a>> {
@@ -39,6 +46,9 @@ pub fn pass<'a>(name: &str, target: &'a Target) -> Result<Pass<'a>> {
         "unroll" => optimize::all_for_quantizing(),
         "execute" => optimize::all().into_iter().chain(target.fusing()).collect(),
         "fit" => target.fitting(),
+        "fit-xla" => XLA.fitting(),
+        "merge-quantize" => litesmith_target::merging_quantize(),
+        "merge-dequantize" => litesmith_target::merging_dequantize(),
         _ => bail!("there is no pass called `{name}`"),
     });
     pass.folds = !matches!(name, "dce" | "cse");

@@ -7,6 +7,7 @@ use litesmith_ir::events::stage;
 use litesmith_ir::{Module, Op, Origin, error, text, verify};
 use litesmith_quantize::{Assessment, Recipe, Settings};
 
+use crate::options::names_bytecode;
 use crate::output::{Draft, Output};
 use crate::quantizing::quantize;
 use crate::source::{self, Source};
@@ -52,7 +53,7 @@ pub fn convert(
     listener: &Listener,
 ) -> Result<Summary> {
     let settings = options.settings()?;
-    let format = options.format_for(output)?;
+    let (format, as_bytecode) = (options.format_for(output)?, names_bytecode(output));
     let output = match format {
         Format::SavedModel => Output::saved_model(output, &source::files(model))?,
         _ => Output::new(output)?,
@@ -74,7 +75,7 @@ pub fn convert(
         }
         let source = options.verify.then(|| module.clone());
         let settings = settings.or_else(|| trained_settings(kind, &module));
-        let rounds = settings.is_some();
+        let (rounds, has_trained_grids) = (settings.is_some(), has_trained_grids(&module));
         let optimize = match &settings {
             Some(settings) if settings.recipe.needs_ranges() => "unroll",
             None if kind == Source::Tflite => "tidy",
@@ -95,8 +96,15 @@ pub fn convert(
                 stage(listener, "fit", None, || passes::fit(&mut module, &target)).map(|()| None)?
             }
         };
+        if format == Format::Stablehlo && rounds {
+            run_pass(&mut module, "merge-quantize", &mut |_| ())?;
+            if !has_trained_grids {
+                run_pass(&mut module, "merge-dequantize", &mut |_| ())?;
+            }
+        }
         stage(listener, "check", None, || verify(&module).and_then(|()| target.check(&module)))?;
-        let mut drafts = vec![(write(&module, format, &output, &mut summary, listener)?, &output)];
+        let mut drafts =
+            vec![(write(&module, format, as_bytecode, &output, &mut summary, listener)?, &output)];
         if let Some(source) = &source {
             let (written, quantized) = (drafts[0].0.path(), rounds.then_some(&module));
             summary.verified = stage(listener, "verify", None, || {
@@ -136,6 +144,18 @@ fn make_channels_last(
     Ok(())
 }
 
+/// Whether the source rounds any of its activations.
+fn has_trained_grids(module: &Module) -> bool {
+    let mut found = false;
+    for function in &module.functions {
+        function.graph.walk(&mut |graph, node| {
+            found |= matches!(graph.op_of(node), Op::FakeQuantize(_))
+                || graph.results(node).iter().any(|&result| graph.type_of(result).is_quantized());
+        });
+    }
+    found
+}
+
 /// ONNX spells an integer op as a float one between roundings, and runtimes are to join those.
 fn trained_settings(kind: Source, module: &Module) -> Option<Settings> {
     let mut rounds = false;
@@ -154,6 +174,7 @@ fn trained_settings(kind: Source, module: &Module) -> Option<Settings> {
 fn write(
     module: &Module,
     format: Format,
+    as_bytecode: bool,
     output: &Output,
     summary: &mut Summary,
     listener: &Listener,
@@ -171,6 +192,17 @@ fn write(
             stage(listener, "write", Some(summary.bytes_after), || {
                 output.draft_folder(|folder| {
                     model.write(folder, &|steps| listener(Event::Advanced { steps }))
+                })
+            })
+        }
+        Format::Stablehlo => {
+            use litesmith_stablehlo::File;
+            let lay_out = if as_bytecode { File::bytecode } else { File::text };
+            let File { contents, op_count } = stage(listener, "lay out", None, || lay_out(module))?;
+            (summary.bytes_after, summary.ops_after) = (contents.byte_len(), op_count);
+            stage(listener, "write", Some(contents.byte_len()), || {
+                output.draft(contents.byte_len(), |file| {
+                    contents.write(file, &|steps| listener(Event::Advanced { steps }))
                 })
             })
         }

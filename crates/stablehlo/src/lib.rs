@@ -1,3 +1,6 @@
 //! Reads and writes StableHLO, without MLIR.
 
 pub mod mlir;
+mod write;
+
+pub use write::File;

@@ -4,7 +4,7 @@ mod longs;
 
 use litesmith_ir::ops::{Dequantize, Grid, Op, Quantize, Tag};
 use litesmith_ir::rewrite::{Match, Miss, Rewrite, Rewriter, Rule, pattern};
-use litesmith_ir::{DType, Quantization, Value, Values};
+use litesmith_ir::{DType, Quantization, Type, Value, Values};
 
 use crate::{Obstacle, Target, data_operands, fusion, ranks};
 
@@ -16,6 +16,22 @@ pub(crate) fn dequantized(r: &mut Rewriter, input: Value) -> Rewrite {
         Some(floats) if r.dtype(input).width() >= DType::F32.width() => r.literal(floats),
         _ => r.op(Dequantize { input })?,
     })
+}
+
+/// The root's `op` on `operands` as floats, with its results rounded to their grids.
+pub(crate) fn between_roundings(r: &mut Rewriter, op: &Op, mut operands: Values) -> Match<Values> {
+    let results = Vec::from_iter(r.results(r.root()).iter().map(|&v| r.type_of(v).clone()));
+    for operand in &mut operands {
+        *operand = dequantized(r, *operand)?;
+    }
+    let reals = r.op_with_results(op.with_leading_operands(&operands))?;
+    let round = |(input, ty): (Value, Type)| match ty.quantization {
+        Some(quantization) => {
+            Ok(r.op(Quantize { input, to: Grid { dtype: ty.dtype, quantization } })?)
+        }
+        None => Ok(input),
+    };
+    reals.into_iter().zip(results).map(round).collect()
 }
 
 impl Target {

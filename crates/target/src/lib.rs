@@ -5,11 +5,13 @@ mod fit;
 mod fusion;
 mod ranks;
 mod tensorflow;
+mod xla;
 
 use std::collections::HashMap;
 
 use litesmith_ir::rewrite::Rule;
 use litesmith_ir::{DType, Diagnostic, Graph, Module, Node, Op, Result, Value, error};
+pub use xla::{merging_dequantize, merging_quantize};
 
 /// What a device's kernel for an op takes.
 #[derive(Clone, Copy)]

@@ -8,6 +8,7 @@ use litesmith_ir::ops::{Quantize, Suppress};
 use litesmith_ir::{Graph, Op};
 
 use crate::{Table, Target};
+pub(crate) use forms::spell_out_activation;
 
 const FLOAT: &[DType] = &[F32];
 const FLOATS: &[DType] = &[F16, F32, F64];

@@ -21,7 +21,8 @@ pub struct Sliding {
 }
 
 impl Sliding {
-    fn reach(&self, axis: usize) -> usize {
+    /// How many pixels the window spans.
+    pub fn reach(&self, axis: usize) -> usize {
         (self.size[axis] - 1) * self.dilation[axis] + 1
     }
 

@@ -31,6 +31,25 @@ impl Dense {
         Self { ty, data, decoded: OnceLock::new() }
     }
 
+    /// A tensor to write.
+    pub fn of(element: Element, values: Constant) -> Self {
+        let ty = Type::ranked(element, values.shape().iter().map(|&size| size.into()));
+        Self::new(ty, Data::Ready(values.into()))
+    }
+
+    /// [`Dense::values`], but a scalar whenever all are the same.
+    pub(super) fn compact(&self) -> Result<Constant> {
+        let values = self.values()?;
+        // Two elements tell most weights apart, without a tile being computed.
+        let is_splat = values.len() > 1
+            && values.dtype().is_numeric()
+            && values.element(0) == values.element(values.len() - 1)
+            && values.splat().is_some();
+        let first = || values.element(0).to_le_bytes()[..values.dtype().width()].to_vec();
+        let first = || Constant::from_storage(values.dtype(), &[], Storage::owned(first()));
+        Ok(is_splat.then(first).flatten().unwrap_or(values))
+    }
+
     /// The values in their stored type, but 16-bit floats as `f32`. Where the file gives one value
     /// for all, this is a scalar.
     pub fn values(&self) -> Result<Constant> {

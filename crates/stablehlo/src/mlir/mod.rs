@@ -4,6 +4,7 @@
 //! what text groups under `#stablehlo.gather<...>` stands beside the op's other attributes.
 
 pub mod bytecode;
+mod contents;
 mod dense;
 pub mod text;
 mod types;
@@ -13,6 +14,7 @@ use std::sync::{Arc, OnceLock};
 use litesmith_ir::{Result, ensure, error};
 use smallvec::SmallVec;
 
+pub use contents::Contents;
 pub use dense::{Data, Dense};
 pub use types::{Element, Type, bounded};
 
@@ -118,6 +120,12 @@ impl Program {
     pub fn value(&mut self, ty: Type) -> Id {
         self.types.push(ty);
         self.types.len() - 1
+    }
+}
+
+impl Function {
+    fn visibility(&self) -> &'static str {
+        if self.is_public { "public" } else { "private" }
     }
 }
 

@@ -28,7 +28,7 @@ fn empty_result(r: &mut Rewriter, _: &Op) -> Rewrite {
 }
 
 /// In the words of `tf.nn`, which are those that TensorFlow's own optimizer looks for.
-fn spell_out_activation(r: &mut Rewriter, op: &Unary) -> Rewrite {
+pub(crate) fn spell_out_activation(r: &mut Rewriter, op: &Unary) -> Rewrite {
     let x = op.input;
     Ok(r.build(match op.kind {
         UnaryKind::HardSwish => x * (x + 3.0).relu6() * (1.0 / 6.0),

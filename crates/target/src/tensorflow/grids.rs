@@ -22,17 +22,7 @@ fn compute_in_floats(r: &mut Rewriter, op: &Op) -> Match<Values> {
     if let Some(input) = rounded_on_the_fly(r, op) {
         operands[0] = round_to_own_range(r, input, matches!(op, Op::Conv(_)))?;
     }
-    for operand in &mut operands {
-        *operand = crate::fit::dequantized(r, *operand)?;
-    }
-    let reals = r.op_with_results(op.with_leading_operands(&operands))?;
-    let round = |(input, ty): (Value, Type)| match ty.quantization {
-        Some(quantization) => {
-            Ok(r.op(Quantize { input, to: Grid { dtype: ty.dtype, quantization } })?)
-        }
-        None => Ok(input),
-    };
-    reals.into_iter().zip(results).map(round).collect()
+    crate::fit::between_roundings(r, op, operands)
 }
 
 /// Whether the op converts integers, or only passes them on.

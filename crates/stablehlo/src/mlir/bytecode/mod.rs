@@ -3,9 +3,12 @@
 mod cursor;
 mod entries;
 mod read;
-mod vhlo;
+mod tables;
+pub(super) mod vhlo;
+mod write;
 
 pub use read::parse;
+pub use write::write;
 
 const MAGIC: &[u8] = b"ML\xefR";
 

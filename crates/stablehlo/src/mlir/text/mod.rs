@@ -4,7 +4,7 @@
 mod attributes;
 mod custom;
 mod operations;
-
+mod print;
 mod scanner;
 mod types;
 
@@ -15,10 +15,11 @@ use rustc_hash::FxHashMap;
 
 use super::{Attribute, Id, Program, Slot, Type};
 
+pub use print::print;
 use scanner::Scanner;
 
 /// What `[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]` stands for, and its letters.
-const CONVOLUTION_AXES: [[&str; 3]; 3] = [
+pub(crate) const CONVOLUTION_AXES: [[&str; 3]; 3] = [
     ["input_batch_dimension", "input_feature_dimension", "input_spatial_dimensions"],
     [
         "kernel_input_feature_dimension",
