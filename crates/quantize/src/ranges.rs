@@ -233,6 +233,17 @@ impl Ranges {
                 (_, Some(dtype)) if role(op, dtype) == Role::Picks => {
                     Some(targets[graph.results(node)[0].index()].clone())
                 }
+                // The plan counts on this range for an operand that has none, even if the op stays in floats.
+                (_, None)
+                    if role(op, DType::I8) == Role::Picks
+                        && real_operands(graph, op).iter().any(|operand| {
+                            let span = self.spans[operand.index()];
+                            span.min > span.max
+                        }) =>
+                {
+                    Some(targets[graph.results(node)[0].index()].clone())
+                        .filter(|target| matches!(target, Target::Trained(_)))
+                }
                 _ => None,
             };
             for operand in real_operands(graph, op) {

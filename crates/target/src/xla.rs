@@ -28,7 +28,11 @@ const TABLE: Table = &[
     ("floor ceil round sqrt rsqrt exp log expm1 log1p", FLOATS, NO_GRID, ANY_RANK),
     ("sin cos tanh logistic atan2", FLOATS, NO_GRID, ANY_RANK),
     ("abs neg sign add sub mul div remainder pow maximum minimum", NUMBERS, NO_GRID, ANY_RANK),
+    // Whole, so that they join the layer before them and its grid need not hold what they cut off.
+    ("relu relu6 relu_n1_to_1", FLOATS, NO_GRID, ANY_RANK),
     ("bit_and bit_or bit_xor shift_left shift_right", INTEGERS, NO_GRID, ANY_RANK),
+    // Only on sizes: a rule spells out the others.
+    ("floor_div floor_mod", &[I32, I64], NO_GRID, ANY_RANK),
     ("not and or any all", &[Bool], NO_GRID, ANY_RANK),
     ("equal not_equal less less_equal greater greater_equal", ANY, NO_GRID, ANY_RANK),
     ("select cast bitcast real imaginary magnitude rfft2d", ANY, NO_GRID, ANY_RANK),
@@ -84,7 +88,9 @@ fn leave_grids(r: &mut Rewriter, op: &Op) -> Match<Values> {
         Op::Quantize(_) | Op::Dequantize(_) | Op::Shape(_) | Op::Custom(_) => true,
         Op::If(_) | Op::While(_) | Op::Kept(_) => true,
         Op::Conv(_) | Op::Depthwise(_) | Op::FullyConnected(_) | Op::MatMul(_) => {
-            matches!(r.dtype(operands[0]), I8 | U8)
+            let is_symmetric = grid(operands[1])
+                .is_some_and(|grid| grid.zero_points.iter().all(|&zero| zero == 0));
+            matches!(r.dtype(operands[0]), I8 | U8) && r.dtype(operands[1]) == I8 && is_symmetric
         }
         Op::Reshape(_) | Op::ExpandDims(_) | Op::Squeeze(_) | Op::Transpose(_) => {
             let given = grid(operands[0]).filter(|grid| grid.is_per_tensor());

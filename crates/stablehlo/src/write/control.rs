@@ -6,7 +6,7 @@ use litesmith_ir::{Dims, MOST_NESTING, Result, Value, error};
 
 use super::emitter::{Emitter, attributes};
 use super::lower::Site;
-use super::quantized::ty;
+use super::quantized::{is_shifted, ty};
 use crate::mlir::{Attribute, Attributes, Function, Id, Ids};
 
 impl Emitter<'_> {
@@ -63,8 +63,9 @@ impl Emitter<'_> {
         let meaning =
             op.meaning.as_ref().ok_or_else(|| error!("{} has no definition", op.form.name()))?;
         let mut edges = meaning.inputs().iter().chain(meaning.outputs());
-        let is_fixed = edges.all(|&edge| meaning.type_of(edge).extents().is_some());
-        let Some((name, mut attributes)) = description(op).filter(|_| is_fixed) else {
+        let is_plain = |ty: &litesmith_ir::Type| ty.extents().is_some() && !is_shifted(ty);
+        let is_plain = edges.all(|&edge| is_plain(meaning.type_of(edge)));
+        let Some((name, mut attributes)) = description(op).filter(|_| is_plain) else {
             return self.inline(meaning, &site.ids(&op.inputs));
         };
         let body = Emitter::body(self.program, meaning)?;

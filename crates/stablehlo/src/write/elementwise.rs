@@ -14,6 +14,9 @@ fn is_unsigned(dtype: DType) -> bool {
 impl Emitter<'_> {
     pub fn unary(&mut self, kind: UnaryKind, x: Id) -> Result<Id> {
         use UnaryKind::*;
+        if let Some(activation) = kind.as_activation() {
+            return self.activate(x, activation);
+        }
         let name = match kind {
             Abs if is_unsigned(self.dtype(x)) => return Ok(x),
             Sign if is_unsigned(self.dtype(x)) => return self.clamp(x, [None, Some(1.0)]),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use litesmith_ir::{Constant, DType, Dim, Dims, Graph, Result, Tensor};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::quantized::{edge_element, element};
 use crate::mlir::*;
 
 pub(super) struct Emitter<'a> {
@@ -18,6 +19,8 @@ pub(super) struct Emitter<'a> {
     pub sizes: FxHashMap<Dim, Id>,
     /// Filters by the order of their axes, so that one which is used twice stays one constant.
     pub turned: FxHashMap<(Constant, Vec<usize>), Constant>,
+    /// What each transpose was made from, and by which order.
+    pub transposes: FxHashMap<Id, (Id, Vec<usize>)>,
     /// Given to the ops made from now on.
     pub label: Option<Slot<Arc<str>>>,
 }
@@ -32,7 +35,13 @@ pub(super) use attributes;
 
 impl<'a> Emitter<'a> {
     pub fn body(program: &'a mut Program, graph: &Graph) -> Result<Block> {
-        Self::function(program, graph, |e, arguments| e.graph(graph, arguments))
+        Self::function(program, graph, |e, arguments| {
+            let inner = |(&id, &input)| e.shift(id, element(graph.type_of(input)));
+            let arguments =
+                arguments.iter().zip(graph.inputs()).map(inner).collect::<Result<Ids>>()?;
+            let results = e.graph(graph, &arguments)?.into_iter().zip(graph.outputs());
+            results.map(|(id, &output)| e.shift(id, edge_element(graph.type_of(output)))).collect()
+        })
     }
 
     /// A body that only calls the function at `place`, which computes `graph`.
@@ -49,7 +58,11 @@ impl<'a> Emitter<'a> {
         graph: &Graph,
         build: impl FnOnce(&mut Self, &[Id]) -> Result<Ids>,
     ) -> Result<Block> {
-        let types = graph.inputs().iter().map(|&input| super::quantized::ty(graph.type_of(input)));
+        let types = graph
+            .inputs()
+            .iter()
+            .map(|&input| graph.type_of(input))
+            .map(|ty| Type::ranked(edge_element(ty), ty.shape.clone()));
         let arguments: Ids = types.map(|ty| program.value(ty)).collect();
         let mut emitter = Self {
             program,
@@ -59,6 +72,7 @@ impl<'a> Emitter<'a> {
             constants: FxHashMap::default(),
             sizes: FxHashMap::default(),
             turned: FxHashMap::default(),
+            transposes: FxHashMap::default(),
             label: None,
         };
         let results = build(&mut emitter, &arguments)?;

@@ -127,18 +127,16 @@ impl Emitter<'_> {
     /// The weights with their axes in another order. A constant is stored that way, unless an op
     /// other than a layer needs it as it is.
     fn filter(&mut self, site: &Site, filter: Value, order: &[usize]) -> Id {
-        let (graph, mut ty) = (site.graph, site.graph.type_of(filter).clone());
+        let (graph, ty) = (site.graph, site.graph.type_of(filter));
         let is_shared = !ty.is_quantized()
             && graph.users(filter).any(|user| graph.op_of(user).weights().is_none());
         let Some(constant) = graph.constant(filter).filter(|_| !is_shared) else {
             return self.transpose(site[filter], order);
         };
-        if let Some(grid) = ty.quantization.as_mut().map(std::sync::Arc::make_mut) {
-            grid.axis = grid.axis.and_then(|axis| order.iter().position(|&from| from == axis));
-        }
+
         let key = (constant.clone(), order.to_vec());
         let turned = self.turned.entry(key).or_insert_with(|| constant.transposed(order)).clone();
-        self.constant(turned, element(&ty))
+        self.constant(turned, super::layout::reordered(element(ty), order))
     }
 
     fn convolution(&mut self, site: &Site, input: Id, mut filter: Id, ty: Type) -> Result<Id> {

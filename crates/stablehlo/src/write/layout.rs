@@ -8,6 +8,16 @@ use super::emitter::{Emitter, attributes};
 use super::sizes::fixed;
 use crate::mlir::{Element, Id, Type};
 
+/// The element of a tensor whose axes are put in another order.
+pub(super) fn reordered(mut element: Element, order: &[usize]) -> Element {
+    if let Element::Quantized { grid, .. } = &mut element
+        && let Some(axis) = grid.axis
+    {
+        Arc::make_mut(grid).axis = order.iter().position(|&from| from == axis);
+    }
+    element
+}
+
 impl Emitter<'_> {
     pub fn reshape(&mut self, x: Id, shape: &[Dim]) -> Result<Id> {
         let (own, ty) = (self.shape(x), self.shaped(x, shape));
@@ -22,9 +32,18 @@ impl Emitter<'_> {
     }
 
     pub fn transpose(&mut self, x: Id, order: &[usize]) -> Id {
-        let shape = self.shape(x);
-        let ty = self.shaped(x, &Dims::from_iter(order.iter().map(|&axis| shape[axis].clone())));
-        self.op("transpose", &[x], ty, attributes![permutation: order.to_vec()])
+        if let Some((source, first)) = self.transposes.get(&x) {
+            return self.transpose(*source, &Vec::from_iter(order.iter().map(|&axis| first[axis])));
+        }
+        if order.is_sorted() {
+            return x;
+        }
+        let (shape, element) = (self.shape(x), self.element(x));
+        let ty =
+            Type::ranked(reordered(element, order), order.iter().map(|&axis| shape[axis].clone()));
+        let turned = self.op("transpose", &[x], ty, attributes![permutation: order.to_vec()]);
+        self.transposes.insert(turned, (x, order.into()));
+        turned
     }
 
     /// By NumPy's rules.

@@ -7,9 +7,9 @@ use litesmith_ir::ops::*;
 use litesmith_ir::{DType, Dims, Graph, Node, Result, Value, bail};
 
 use super::emitter::{Emitter, attributes};
-use super::quantized::{element, ty};
+use super::quantized::{element, is_shifted, ty};
 use super::sizes::fixed;
-use crate::mlir::{Id, Ids, Type};
+use crate::mlir::{Element, Id, Ids, Type};
 
 /// A node, and what has become of the values before it.
 pub(super) struct Site<'a> {
@@ -56,7 +56,7 @@ impl Emitter<'_> {
         graph.inputs().iter().zip(arguments).for_each(|(input, &id)| ids[input.index()] = Some(id));
         let outer = self.label.clone();
         for node in graph.schedule() {
-            self.constants_among(graph, &graph.op_of(node).operands(), &mut ids);
+            self.constants_among(graph, &graph.op_of(node).operands(), &mut ids)?;
             let origin = graph.origin_of(node);
             self.label = origin.names().last().map(|name| Arc::new(name.clone().into()));
             let results =
@@ -68,20 +68,28 @@ impl Emitter<'_> {
                 .for_each(|(old, id)| ids[old.index()] = Some(id));
         }
         self.label = outer;
-        self.constants_among(graph, graph.outputs(), &mut ids);
+        self.constants_among(graph, graph.outputs(), &mut ids)?;
         let output = |&value: &Value| {
             self.reshape(ids[value.index()].expect("outputs have been made"), graph.shape(value))
         };
         graph.outputs().iter().map(output).collect()
     }
 
-    fn constants_among(&mut self, graph: &Graph, values: &[Value], ids: &mut [Option<Id>]) {
+    fn constants_among(
+        &mut self,
+        graph: &Graph,
+        values: &[Value],
+        ids: &mut [Option<Id>],
+    ) -> Result<()> {
         for &value in values {
             if let (None, Some(constant)) = (ids[value.index()], graph.constant(value)) {
-                let element = element(graph.type_of(value));
-                ids[value.index()] = Some(self.constant(constant.clone(), element));
+                let ty = graph.type_of(value);
+                let stored = if is_shifted(ty) { Element::Plain(ty.dtype) } else { element(ty) };
+                let stored = self.constant(constant.clone(), stored);
+                ids[value.index()] = Some(self.shift(stored, element(ty))?);
             }
         }
+        Ok(())
     }
 
     fn node(&mut self, site: &Site) -> Result<Ids> {
@@ -93,7 +101,7 @@ impl Emitter<'_> {
             // Many ops cannot take an empty axis, and none needs to.
             _ if fixed(&site.result().shape).is_some_and(|shape| shape.contains(&0)) => {
                 let shape = site.result().extents().expect("the shape is fixed");
-                let nothing = litesmith_ir::Tensor::zeros(site.result().dtype, &shape);
+                let nothing = litesmith_ir::Tensor::zeros(element(site.result()).stored()?, &shape);
                 self.constant(nothing.into(), element(site.result()))
             }
             op => {
@@ -110,6 +118,10 @@ impl Emitter<'_> {
         let input = site[op.operands()[0]];
         match op {
             Op::Unary(op) => self.unary(op.kind, input),
+            Op::Binary(Binary { kind: BinaryKind::FloorDiv | BinaryKind::FloorMod, .. }) => {
+                let sizes = self.size_vector(&site.sizes(site.graph.results(site.node)[0])?)?;
+                self.reshape(sizes, shape).map(|sizes| self.convert(sizes, dtype))
+            }
             Op::Binary(Binary { kind, lhs, rhs, .. }) => {
                 let [lhs, rhs] = self.broadcast_all([site[*lhs], site[*rhs]], shape)?;
                 self.binary(*kind, lhs, rhs)

@@ -15,9 +15,9 @@ mod quantized;
 mod reductions;
 mod sizes;
 
-use litesmith_ir::{self as ir, DEFAULT_SIGNATURE, Module, Result};
+use litesmith_ir::{self as ir, DEFAULT_SIGNATURE, Dim, Module, Result};
 
-use crate::mlir::{self, Attribute, Attributes, Block, Contents, Function, Program};
+use crate::mlir::{self, Attribute, Attributes, Block, Contents, Function, Program, Type};
 use emitter::Emitter;
 
 /// A file, laid out but with its weights not yet computed.
@@ -77,7 +77,38 @@ fn program(module: &Module) -> Result<Program> {
         let function = initial_state(&mut program, module)?;
         program.functions.push(function);
     }
+    keep_bounds_to_arguments(&mut program);
     Ok(program)
+}
+
+/// Consumers infer the other bounds, and their shape refinement stops at an op that states one.
+fn keep_bounds_to_arguments(program: &mut Program) {
+    let mut keeps = vec![false; program.types.len()];
+    for Function { body, .. } in &program.functions {
+        body.arguments.iter().for_each(|&id| keeps[id] = true);
+    }
+    let inner = program.types.iter_mut().zip(keeps).filter(|(_, keeps)| !keeps);
+    for (ty, _) in inner {
+        if let Type::Tensor(_, Some(shape)) = ty {
+            shape
+                .iter_mut()
+                .filter(|size| size.fixed().is_none())
+                .for_each(|size| *size = Dim::Unknown);
+        }
+    }
+    // A call has the very types of its callee, which may return an argument.
+    for call in program.functions.iter().flat_map(|function| &function.body.operations) {
+        let is_callee =
+            |function: &&Function| call.attributes.text("callee") == Some(&function.name);
+        for (&result, &source) in program
+            .functions
+            .iter()
+            .filter(is_callee)
+            .flat_map(|callee| call.results.iter().zip(&callee.body.results))
+        {
+            program.types[result] = program.types[source].clone();
+        }
+    }
 }
 
 fn unused_name(program: &Program, wanted: &str) -> String {

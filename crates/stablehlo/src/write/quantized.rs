@@ -11,7 +11,26 @@ pub(super) fn ty(ty: &ir::Type) -> Type {
     Type::ranked(element(ty), ty.shape.iter().cloned())
 }
 
+/// Within a function, unsigned grids are shifted into signed ones, as the passes that lower quantized
+/// types take all integers for signed.
 pub(super) fn element(ty: &ir::Type) -> Element {
+    let (low, high) = match &ty.quantization {
+        Some(grid) if is_shifted(ty) => grid.stored_range(ty.dtype),
+        _ => return edge_element(ty),
+    };
+    let mut grid = ty.quantization.as_deref().cloned().unwrap_or_default();
+    grid.zero_points.iter_mut().for_each(|zero| *zero -= SHIFT as i32);
+    Element::quantized(&Element::Plain(DType::I8), grid, Some([low - SHIFT, high - SHIFT]))
+}
+
+const SHIFT: i64 = 128;
+
+pub(super) fn is_shifted(ty: &ir::Type) -> bool {
+    ty.dtype == DType::U8 && ty.quantization.as_ref().is_some_and(|grid| grid.block.is_none())
+}
+
+/// The element of an argument or a result.
+pub(super) fn edge_element(ty: &ir::Type) -> Element {
     ty.quantization.as_ref().map_or(Element::Plain(ty.dtype), |grid| on_grid(ty.dtype, grid))
 }
 
@@ -46,13 +65,19 @@ fn integers(graph: &Graph, value: Value) -> Option<(Value, &Quantization)> {
     Some((value, graph.type_of(value).quantization.as_deref()?))
 }
 
+fn is_symmetric(grid: &Quantization) -> bool {
+    grid.zero_points.iter().all(|&zero| zero == 0)
+}
+
 impl Integers {
     /// `channels` is the axis of the weights that may have a scale for each index.
     fn new(site: &Site, operands: [Value; 2], channels: Option<usize>) -> Option<Self> {
         let [(input, left), (weights, right)] =
             [integers(site.graph, operands[0])?, integers(site.graph, operands[1])?];
         let scales = Vec::from_iter(right.scales.iter().map(|scale| scale * left.scale()));
-        let fits = [input, weights].iter().all(|&value| site.graph.dtype(value).width() == 1)
+        let fits = site.graph.dtype(input).width() == 1
+            && site.graph.dtype(weights) == DType::I8
+            && is_symmetric(right)
             && left.is_per_tensor()
             && (right.is_per_tensor() || channels.is_some() && right.axis == channels)
             && scales.iter().all(|scale| scale.is_normal());
@@ -69,12 +94,10 @@ impl Integers {
     pub fn of_layer(site: &Site, weights: Weights) -> Option<Self> {
         /// Files round the product of two scales in different ways.
         const SCALE_TOLERANCE: f32 = 1e-6;
-        let (graph, is_symmetric) =
-            (site.graph, |grid: &Quantization| grid.zero_points.iter().all(|&zero| zero == 0));
+        let graph = site.graph;
         let layer = Self::new(site, [weights.input, weights.filter], Some(weights.output_axis))?;
-        let has_kernel = !matches!(site.op(), Op::TransposeConv(_))
-            && graph.constant(layer.weights).is_some()
-            && is_symmetric(integers(graph, layer.weights)?.1);
+        let has_kernel =
+            !matches!(site.op(), Op::TransposeConv(_)) && graph.constant(layer.weights).is_some();
         let reals = graph.weight(weights.bias).filter(|_| has_kernel)?;
         if reals.splat() == Some(0.0) {
             return Some(layer);
@@ -89,6 +112,19 @@ impl Integers {
 }
 
 impl Emitter<'_> {
+    /// Between the unsigned and the signed form of a grid, in either direction.
+    pub fn shift(&mut self, x: Id, to: Element) -> Result<Id> {
+        let bytes = Element::Plain(DType::U8);
+        let x = match self.element(x) {
+            own if own == to => return Ok(x),
+            Element::Quantized { .. } => self.retype("bitcast_convert", x, bytes),
+            _ => x,
+        };
+        let top_bit = self.filled_like(x, SHIFT as f64)?;
+        let flipped = self.map("xor", &[x, top_bit]);
+        Ok(self.retype("bitcast_convert", flipped, to))
+    }
+
     /// From floats or a grid to floats or a grid.
     pub fn quantize(&mut self, x: Id, to: Element) -> Id {
         match to {
@@ -103,7 +139,12 @@ impl Emitter<'_> {
         let (id, ty) = (site[value], site.graph.type_of(value));
         let Some(grid) = ty.quantization.as_deref() else { return Ok(id) };
         if matches!(self.element(id), Element::Quantized { .. }) {
-            return Ok(self.quantize(id, Element::Plain(DType::F32)));
+            // XLA can only compile the lowered op if the scales run along the last axis.
+            let mut order = Vec::from_iter((0..ty.rank()).filter(|&axis| Some(axis) != grid.axis));
+            order.extend(grid.axis);
+            let turned = self.transpose(id, &order);
+            let reals = self.quantize(turned, Element::Plain(DType::F32));
+            return Ok(self.transpose(reals, &ir::compose::inverse(&order)));
         }
         // Each row of this view has one scale.
         let shape = ty.extents().ok_or_else(|| ir::error!("{ty} has no quantized type"))?;

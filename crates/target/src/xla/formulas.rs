@@ -3,7 +3,7 @@
 use litesmith_ir::compose::while_loop;
 use litesmith_ir::ops::*;
 use litesmith_ir::rewrite::{Miss, Rewrite, Rewriter, Rule, pattern};
-use litesmith_ir::{Builder, DType, Value, rules};
+use litesmith_ir::{Builder, DType, Dim, Value, rules};
 
 use crate::tensorflow::spell_out_activation;
 
@@ -31,16 +31,13 @@ fn spell_out_leak(r: &mut Rewriter, op: &LeakyRelu) -> Rewrite {
 
 /// Rounding towards zero differs from rounding down where something is left and the signs differ.
 fn spell_out_flooring(r: &mut Rewriter, op: &Binary) -> Rewrite {
+    // Arithmetic on sizes stays, or they would no longer be known in terms of the inputs'.
+    pattern(r.tracked(r.results(r.root())[0]).is_none_or(|sizes| sizes.contains(&Dim::Unknown)))?;
     let (x, y) = (op.lhs, op.rhs);
     let rest = x.binary(BinaryKind::Remainder, y);
     let is_above = rest.clone().differs(0.0).and(x.below(0.0).differs(y.below(0.0)));
-    let is_size =
-        |value| r.tracked(value).is_some_and(|all| all.iter().all(|size| size.at_least(0)));
     let formula = match op.kind {
         BinaryKind::FloorDiv if r.dtype(x).is_float() => (x / y).floor(),
-        // These two forms keep sizes known in terms of the inputs'.
-        BinaryKind::FloorMod if is_size(y) && r.tracked(x).is_some() => x - x.floor_div(y) * y,
-        BinaryKind::FloorDiv if is_size(x) && is_size(y) => x / y,
         BinaryKind::FloorDiv => x / y - is_above.cast(r.dtype(x)),
         BinaryKind::FloorMod => is_above.select(rest.clone() + y, rest),
         _ => return Err(Miss::Absent),

@@ -1,11 +1,12 @@
 //! Ops that LiteRT moves elements with, from reshapes, broadcasts and gathers.
 
 use litesmith_ir::ops::*;
-use litesmith_ir::rewrite::{Rewrite, Rewriter, Rule};
-use litesmith_ir::{DType, Result, Value, rules};
+use litesmith_ir::rewrite::{Rewrite, Rewriter, Rule, pattern};
+use litesmith_ir::{DType, Dim, Result, Value, rules};
 
 pub(super) fn rules() -> Vec<Rule<'static>> {
     rules![
+        gather_single_indices,
         spell_out_tile,
         spell_out_blocks,
         spell_out_mirror_pad,
@@ -18,6 +19,31 @@ pub(super) fn rules() -> Vec<Rule<'static>> {
 fn size_at(r: &mut Rewriter, sizes: Value, index: usize) -> Result<Value> {
     let flat = r.reshape(sizes, &[-1])?;
     r.index_axis(flat, 0, index as i64).and_then(|size| r.build(size.cast(DType::I32)))
+}
+
+/// squeeze(x[i:j])  =>  squeeze(gather(x, [i])), whose size does not depend on `i`.
+fn gather_single_indices(r: &mut Rewriter, op: &Squeeze) -> Rewrite {
+    let slice: Slice = r.def(op.input)?;
+    pattern([slice.begin, slice.end].iter().all(|&bounds| r.dtype(bounds) == DType::I32))?;
+    let spans = slice.spans(&***r)?;
+    let is_picked = |axis: &usize| {
+        op.axes.contains(axis) && spans[*axis].count == Dim::Unknown && spans[*axis].step.is(1)
+    };
+    pattern(op.axes.iter().any(is_picked))?;
+    let (mut input, mut bounds) = (slice.input, [Vec::new(), Vec::new()]);
+    for axis in 0..spans.len() {
+        let mut ends = [size_at(r, slice.begin, axis)?, size_at(r, slice.end, axis)?];
+        if is_picked(&axis) {
+            let (begin, size) = (ends[0], r.size_of(input, axis)?);
+            let index = r.build(begin.below(0.0).select((begin + size).at_least(0.0), begin))?;
+            input = r.expand_dims(index, 0).and_then(|indices| r.gather(input, indices, axis))?;
+            ends = [0.0, 1.0].map(|end| r.scalar(DType::I32, end));
+        }
+        bounds.iter_mut().zip(ends).for_each(|(bounds, end)| bounds.push(end));
+    }
+    let (begin, end) = (r.join_sizes(&bounds[0])?, r.join_sizes(&bounds[1])?);
+    let part = r.op(Slice { input, begin, end, ..slice })?;
+    Ok(r.squeeze(part, &op.axes)?)
 }
 
 fn spell_out_tile(r: &mut Rewriter, op: &Tile) -> Rewrite {
