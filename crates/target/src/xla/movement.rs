@@ -21,19 +21,25 @@ fn size_at(r: &mut Rewriter, sizes: Value, index: usize) -> Result<Value> {
     r.index_axis(flat, 0, index as i64).and_then(|size| r.build(size.cast(DType::I32)))
 }
 
-/// squeeze(x[i:j])  =>  squeeze(gather(x, [i])), whose size does not depend on `i`.
-fn gather_single_indices(r: &mut Rewriter, op: &Squeeze) -> Rewrite {
-    let slice: Slice = r.def(op.input)?;
+/// reshape(x[i:j])  =>  reshape(gather(x, [i])), if the shape shows that one index is taken.
+fn gather_single_indices(r: &mut Rewriter, op: &Op) -> Rewrite {
+    pattern(matches!(op, Op::Squeeze(_) | Op::Reshape(_)))?;
+    let slice: Slice = r.def(op.operands()[0])?;
     pattern([slice.begin, slice.end].iter().all(|&bounds| r.dtype(bounds) == DType::I32))?;
     let spans = slice.spans(&***r)?;
-    let is_picked = |axis: &usize| {
-        op.axes.contains(axis) && spans[*axis].count == Dim::Unknown && spans[*axis].step.is(1)
-    };
-    pattern(op.axes.iter().any(is_picked))?;
+    let is_picked = |axis: usize| spans[axis].count == Dim::Unknown && spans[axis].step.is(1);
+    let others = Dim::product(
+        (0..spans.len()).filter(|&axis| !is_picked(axis)).map(|axis| &spans[axis].count),
+    );
+    pattern(
+        (0..spans.len()).any(is_picked)
+            && !others.is(0)
+            && others.same_as(&r.result_type().element_count()),
+    )?;
     let (mut input, mut bounds) = (slice.input, [Vec::new(), Vec::new()]);
     for axis in 0..spans.len() {
         let mut ends = [size_at(r, slice.begin, axis)?, size_at(r, slice.end, axis)?];
-        if is_picked(&axis) {
+        if is_picked(axis) {
             let (begin, size) = (ends[0], r.size_of(input, axis)?);
             let index = r.build(begin.below(0.0).select((begin + size).at_least(0.0), begin))?;
             input = r.expand_dims(index, 0).and_then(|indices| r.gather(input, indices, axis))?;
@@ -43,7 +49,7 @@ fn gather_single_indices(r: &mut Rewriter, op: &Squeeze) -> Rewrite {
     }
     let (begin, end) = (r.join_sizes(&bounds[0])?, r.join_sizes(&bounds[1])?);
     let part = r.op(Slice { input, begin, end, ..slice })?;
-    Ok(r.squeeze(part, &op.axes)?)
+    Ok(r.op(op.with_leading_operands(&[part]))?)
 }
 
 fn spell_out_tile(r: &mut Rewriter, op: &Tile) -> Rewrite {
