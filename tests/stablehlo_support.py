@@ -55,9 +55,11 @@ class Compiled:
                     ir.SymbolTable.set_visibility(other, "private")
             passes, types = ["symbol-dce"], self.functions[function].type.inputs
             if not all(ty.has_static_shape for ty in types):
-                pairs = zip(shapes, types, strict=True)
-                fixed = ",".join(str(ir.RankedTensorType.get(s, t.element_type)) for s, t in pairs)
-                passes += [f"stablehlo-refine-arguments{{types='{fixed}'}}"]
+                [main] = [each for each in module.body if each.name.value == "main"]
+                for argument, shape in zip(main.arguments, shapes, strict=True):
+                    argument.set_type(ir.RankedTensorType.get(shape, argument.type.element_type))
+                fixed = ir.FunctionType.get(main.arguments.types, main.type.results)
+                main.attributes["function_type"] = ir.TypeAttr.get(fixed)
                 passes += ["stablehlo-refine-shapes", "func.func(stablehlo-canonicalize-dynamism)"]
             passes += ["func.func(stablehlo-legalize-quant-to-math)"] * ("!quant" in self.text())
             PassManager.parse(f"builtin.module({','.join(passes)})").run(module.operation)

@@ -171,14 +171,14 @@ def test_trained_ranges_reach_through_float_ops(io_type):
     def network(x):
         fake = tf.quantization.fake_quant_with_min_max_args
         x = tf.nn.conv2d(
-            fake(x, -4, 4), fake(weights(3, 3, 4, 8), -1, 1, narrow_range=True), 1, "SAME"
+            fake(x, -4, 4 - 1 / 32), fake(weights(3, 3, 4, 8), -1, 1, narrow_range=True), 1, "SAME"
         )
         return fake(tf.nn.max_pool(tf.nn.relu(x), 2, 2, "VALID"), 0, 5.1)
 
     expected = save(network, IMAGES)(tf.constant(IMAGES))["y0"]
     model = convert("out.mlirbc", "--quantize", "int8", "--io-type", io_type)
     if io_type == "uint8":
-        found = model(x0=np.clip(np.rint(IMAGES * 255 / 8) + 128, 0, 255).astype(np.uint8))["y0"]
+        found = model(x0=np.clip(np.rint(IMAGES * 32) + 128, 0, 255).astype(np.uint8))["y0"]
         found = found.view(np.uint8) * 0.02
     else:
         found = model(x0=IMAGES)["y0"]
