@@ -217,3 +217,24 @@ def test_refusals_are_listed():
     message = litesmith("convert", "model", "-o", "out.mlir", status=1).stderr
     assert "depends on the data" in message and "`positive`" in message and "no strings" in message
     assert not Path("out.mlir").exists()
+
+
+@both_forms
+@pytest.mark.parametrize("function", [windows, indexing, arithmetic, control])
+def test_output_reads_back(function, output):
+    save(function, *([IMAGES] if function is windows else [ROWS, IDS]))
+    inputs = feed(*([IMAGES] if function is windows else [ROWS, IDS]))
+    np.savez("data.npz", **inputs)
+    litesmith("convert", "model", "-o", output)
+    litesmith("compare", "model", output, "--data", "data.npz", "--min-sqnr", 90)
+
+
+@both_forms
+def test_state_reads_back(output):
+    module, spec = tf.Module(), tf.TensorSpec([3, 5], name="x")
+    module.total = tf.Variable(ROWS, name="sum")
+    add = tf.function(lambda x: {"y": module.total.assign_add(x)}).get_concrete_function(spec)
+    peek = tf.function(lambda x: {"y": module.total * x}).get_concrete_function(spec)
+    tf.saved_model.save(module, "model", {"add": add, "peek": peek})
+    assert litesmith("convert", "model", "-o", output, "--verify").stderr.count("verified") == 2
+    assert "variable   sum: f32[3,5]" in litesmith("inspect", output).stdout

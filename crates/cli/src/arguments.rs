@@ -7,7 +7,7 @@ use clap::{Args, Parser, Subcommand};
 use litesmith::ir::{Dim, InputShapes};
 use litesmith::{
     CompareOptions, Effort, Format, ImageFit, Images, IoType, Options, PASSES, Quantize,
-    RunOptions, Selection,
+    Release, RunOptions, Selection,
 };
 
 /// Compiles machine-learning models for LiteRT.
@@ -81,9 +81,8 @@ pub struct Convert {
     /// Read the written file back, and check that it computes what the source does
     #[arg(long)]
     verify: bool,
-    /// What the model will run on
-    #[arg(long, default_value = "cpu", value_parser = ["cpu"])]
-    target: String,
+    #[command(flatten)]
+    devices: Devices,
     #[command(flatten)]
     threads: Threads,
     /// Print only warnings and errors
@@ -136,6 +135,16 @@ struct Quantization {
 }
 
 #[derive(Args)]
+pub struct Devices {
+    /// What the model will run on: cpu, gpu, micro, ethos-u or a TOML file. A list, as in gpu,cpu, allows several
+    #[arg(long, value_name = "A,B", value_delimiter = ',', default_value = "cpu")]
+    pub target: Vec<String>,
+    /// The oldest runtime that must load the file, as in 2.14
+    #[arg(long, value_name = "RELEASE")]
+    pub runtime_version: Option<Release>,
+}
+
+#[derive(Args)]
 struct Threads {
     /// Results are the same for any number [default: one per core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
@@ -162,9 +171,11 @@ struct ImageArguments {
 pub struct Inspect {
     #[command(flatten)]
     pub source: Source,
-    /// What the model will run on
-    #[arg(long, default_value = "cpu", value_parser = ["cpu"])]
-    pub target: String,
+    #[command(flatten)]
+    pub devices: Devices,
+    /// List every op with its device and time
+    #[arg(long)]
+    pub ops: bool,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
@@ -238,7 +249,7 @@ pub struct Opt {
 
 /// Parts of the planned interface. Asking for one is refused, which is not the same as a typo.
 pub const NOT_BUILT: &[&str] =
-    &["gpu", "micro", "ethos-u", "--runtime-version", "--report"];
+    &["--report"];
 
 fn choice<T: Copy + Send + Sync>(
     choices: &'static [(&str, T)],
@@ -271,6 +282,8 @@ impl Convert {
         Options {
             selection: self.source.selection(),
             format: self.to,
+targets: self.devices.target.clone(),
+runtime_version: self.devices.runtime_version,
             quantize: how.quantize,
             effort: how.effort,
             calibration: how.calibration.clone(),

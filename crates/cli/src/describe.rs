@@ -5,6 +5,8 @@ use litesmith::ir::{Dim, Type};
 use litesmith::{Comparison, Deviation, Inspection};
 use serde_json::{Value, json};
 
+use crate::placement;
+
 /// A name from a model must not be able to steer the terminal.
 pub fn shown(name: &str) -> String {
     name.replace(char::is_control, "\u{fffd}")
@@ -29,7 +31,7 @@ fn type_text(ty: &Type) -> String {
     ty.with_shape(ty.shape.iter().map(size)).to_string()
 }
 
-pub fn inspection(model: &Inspection, target: &str) -> String {
+pub fn inspection(model: &Inspection, every_op: bool) -> String {
     let mut lines = vec![format!("{}, {}", model.format, DecimalBytes(model.bytes))];
     let edge = |kind: &str, (name, ty): &(String, Type)| {
         format!("  {kind:8} {}: {}", shown(name), type_text(ty))
@@ -45,10 +47,14 @@ pub fn inspection(model: &Inspection, target: &str) -> String {
     );
     lines.push(format!("weights    {}", counted(model.weights.clone())));
     lines.push(format!("ops        {}", counted(model.ops.clone())));
+    let target = &model.target;
     lines.push(match &model.fitted {
-        Ok(ops) => format!("{target:10} runs all of it, as {ops} ops"),
+        Ok(ops) => format!("{target:10} runs all of it once it is converted, as {ops} ops"),
         Err(obstacles) => format!("{target:10} {obstacles}"),
     });
+    lines.extend(placement::lines(&model.placement).iter().map(|(key, text)| format!("{key:10} {text}")));
+    lines.extend(model.oldest_runtime.iter().map(|release| format!("runtime    {release} or newer")));
+    lines.extend(model.placement.ops.iter().filter(|_| every_op).map(placement::op_line));
     lines.join("\n")
 }
 
@@ -61,7 +67,7 @@ fn edges_json(edges: &[(String, Type)]) -> Value {
     edges.iter().map(edge).collect()
 }
 
-pub fn inspection_json(model: &Inspection, target: &str) -> Value {
+pub fn inspection_json(model: &Inspection) -> Value {
     let signatures = model.signatures.iter().map(|signature| {
         json!({
             "name": signature.name,
@@ -78,11 +84,13 @@ pub fn inspection_json(model: &Inspection, target: &str) -> Value {
         "weights": model.weights,
         "ops": model.ops,
         "target": {
-            "name": target,
+            "name": model.target,
             "fits": model.fitted.is_ok(),
             "ops": model.fitted.as_ref().ok(),
             "obstacles": model.fitted.as_ref().err().map(ToString::to_string),
         },
+        "placement": placement::json(&model.placement),
+        "oldest_runtime": model.oldest_runtime,
     })
 }
 

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod describe;
+mod placement;
 mod progress;
 mod summary;
 
@@ -77,11 +78,12 @@ fn convert(arguments: &Convert) -> Result<()> {
 }
 
 fn inspect(arguments: &Inspect) -> Result<()> {
-    let model = litesmith::inspect(&arguments.source.model, &arguments.source.selection())?;
-    print(match arguments.json {
-        true => format!("{:#}\n", describe::inspection_json(&model, &arguments.target)),
-        false => describe::inspection(&model, &arguments.target) + "\n",
-    })
+    let Inspect { source, devices, ops, json } = arguments;
+    let model = litesmith::inspect(&source.model, &source.selection(), &devices.target, devices.runtime_version)?;
+    print(match json {
+        true => format!("{:#}\n", describe::inspection_json(&model)),
+        false => describe::inspection(&model, *ops) + "\n",
+})
 }
 
 fn run(arguments: &Run) -> Result<()> {

@@ -20,6 +20,7 @@ mod module;
 pub mod ops;
 pub mod rewrite;
 mod selection;
+pub mod settings;
 pub mod text;
 mod types;
 mod verify;

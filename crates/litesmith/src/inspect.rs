@@ -6,8 +6,10 @@ use std::path::Path;
 use litesmith_ir::{Module, Type};
 use litesmith_target::Target;
 
+use crate::options::device_target;
+use crate::source::{self, Source};
 use crate::threads::on_threads;
-use crate::{Diagnostic, Result, Selection, run_pass, source};
+use crate::{Diagnostic, Placement, Release, Result, Selection, passes, run_pass};
 
 #[derive(Debug)]
 pub struct Inspection {
@@ -19,9 +21,14 @@ pub struct Inspection {
     pub ops: BTreeMap<&'static str, usize>,
     /// How many constant numbers there are of each stored type.
     pub weights: BTreeMap<String, usize>,
+        pub target: String,
     /// How many ops are left once the model is optimized and fitted to the target, or why it does
     /// not fit.
     pub fitted: Result<usize, Diagnostic>,
+    /// Of a `.tflite` file as it stands, and of any other model as it would be converted.
+    pub placement: Placement,
+    /// Likewise: the first release that has all of its operators.
+    pub oldest_runtime: Option<String>,
 }
 
 #[derive(Debug)]
@@ -33,9 +40,17 @@ pub struct Signature {
     pub multiply_adds: u64,
 }
 
-pub fn inspect(model: &Path, selection: &Selection) -> Result<Inspection> {
+/// `targets` and `runtime_version` are as in [`crate::Options`].
+pub fn inspect(model: &Path, selection: &Selection, targets: &[String], runtime_version: Option<Release>) -> Result<Inspection> {
+    let target = device_target(targets, runtime_version)?;
     on_threads(None, || {
-        let (format, mut module) = source::open(model, selection)?;
+        let (format, module) = source::open(model, selection)?;
+        let mut fitted = module.clone();
+        let is_written = format == Source::Tflite;
+        run_pass(&mut fitted, if is_written { "tidy" } else { "optimize" }, &mut |_| ())?;
+        let fits = passes::fit(&mut fitted, &target).and_then(|()| target.check(&fitted));
+        let running = if is_written { &module } else { &fitted };
+        let file = Target::cpu().check(running).and_then(|()| litesmith_tflite::File::new(running));
         let variables = module.variables.iter().map(|variable| {
             (variable.name.clone(), Type::fixed(variable.initial.dtype(), variable.initial.shape()))
         });
@@ -47,12 +62,11 @@ pub fn inspect(model: &Path, selection: &Selection) -> Result<Inspection> {
             variables: variables.collect(),
             ops,
             weights,
-            fitted: ["optimize", "fit"]
-                .into_iter()
-                .try_for_each(|pass| run_pass(&mut module, pass, &mut |_| ()))
-                .and_then(|()| Target::cpu().check(&module))
-                .map(|()| module.op_count()),
-        })
+            target: target.name(),
+            fitted: fits.map(|()| fitted.op_count()),
+            placement: target.place(running),
+            oldest_runtime: file.ok().map(|file| file.oldest_runtime().into()),
+})
     })
 }
 

@@ -35,7 +35,7 @@ pub use litesmith_ir as ir;
 pub use litesmith_ir::events::{Event, Listener};
 pub use litesmith_ir::{Diagnostic, Result, Selection};
 pub use litesmith_quantize::{Assessment, Effort, IoType, Quantize};
-pub use litesmith_target::Target;
+pub use litesmith_target::{Placed, Placement, Release, Target};
 pub use options::{Format, Options, parse_input_range, parse_input_shape, parse_number};
 pub use passes::{PASSES, apply_pass, pass, run_pass};
 pub use pipeline::{InputRange, Summary, convert};

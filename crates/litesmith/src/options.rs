@@ -4,14 +4,20 @@ use std::path::{Path, PathBuf};
 
 use litesmith_ir::{Dim, choices, ensure, error};
 use litesmith_quantize::{Recipe, Settings};
+use litesmith_target::Runtime;
 
-use crate::{Effort, Images, IoType, Quantize, Result, Selection, Target};
+use crate::{Effort, Images, IoType, Quantize, Release, Result, Selection, Target};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub selection: Selection,
     /// By default, what the output's extension says.
     pub format: Option<Format>,
+        /// The devices that the model may use, best first: `cpu`, `gpu`, `micro`, `ethos-u` or the path
+    /// of a TOML file. By default, the cpu.
+    pub targets: Vec<String>,
+    /// The oldest runtime that must load the file.
+    pub runtime_version: Option<Release>,
     /// Make channels-first image inputs and outputs channels-last.
     pub channels_last: bool,
     pub quantize: Quantize,
@@ -51,18 +57,31 @@ choices! {
     }
 }
 
-impl Format {
-    /// What runs a model in this format.
-    pub(crate) fn target(self) -> Target {
-        match self {
-            Self::Tflite | Self::Ir => Target::cpu(),
-            Self::Stablehlo => Target::xla(),
-            Self::SavedModel => Target::tensorflow(),
-        }
-    }
+/// The devices with these names, under a runtime that may be as old as `oldest`.
+pub(crate) fn device_target(names: &[String], oldest: Option<Release>) -> Result<Target> {
+    let target = Target::named(names)?;
+    let Some(oldest) = oldest else { return Ok(target) };
+    ensure!(target.runtime() == Runtime::Litert, "Micro has no numbered releases for `--runtime-version`");
+    Ok(target.limited_to(oldest, litesmith_tflite::first_release))
 }
 
 impl Options {
+    /// What runs the model once it is written in `format`.
+    pub(crate) fn target_for(&self, format: Format) -> Result<Target> {
+        let other = match format {
+            Format::Stablehlo => Target::xla(),
+            Format::SavedModel => Target::tensorflow(),
+            _ => return device_target(&self.targets, self.runtime_version),
+        };
+        ensure!(
+            self.targets.iter().all(|name| name == "cpu") && self.runtime_version.is_none(),
+            "`--target` and `--runtime-version` are for .tflite files, not for {}",
+            format.name()
+        );
+        Ok(other)
+    }
+
+
     /// How to quantize, if at all. Options that contradict each other are refused, so that none is
     /// silently ignored.
     pub(crate) fn settings(&self) -> Result<Option<Settings>> {

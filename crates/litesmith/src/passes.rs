@@ -83,7 +83,7 @@ pub fn run_pass(module: &mut Module, name: &str, report: &mut dyn FnMut(Attempt)
 
 /// Rewrites what `target` refuses into what it takes.
 pub(crate) fn fit(module: &mut Module, target: &Target) -> Result<()> {
-    run_rules(module, target.fitting())
+    module.functions.iter_mut().try_for_each(|function| target.fit(&mut function.graph, &|_| false))
 }
 
 fn run_rules(module: &mut Module, rules: Vec<Rule>) -> Result<()> {
@@ -107,12 +107,11 @@ pub(crate) fn fit_for_quantizing(
     if settings.recipe.mode.activations().is_some() && !settings.only_trained {
         tidying.extend(optimize::for_integers());
     }
-    let mut fitting =
-        Vec::from_iter(target.fitting().into_iter().map(|rule| rule.sparing(stays_whole)));
-    if settings.integer_only {
-        fitting.extend(optimize::without_floats());
+    if settings.recipe.needs_ranges() {
+        run_rules(module, tidying)?;
     }
-    let passes =
-        if settings.recipe.needs_ranges() { vec![tidying, fitting] } else { vec![fitting] };
-    passes.into_iter().try_for_each(|rules| run_rules(module, rules))
+    for function in &mut module.functions {
+        target.fit(&mut function.graph, &stays_whole)?;
+    }
+    if settings.integer_only { run_rules(module, optimize::without_floats()) } else { Ok(()) }
 }

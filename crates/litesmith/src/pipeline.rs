@@ -12,7 +12,7 @@ use crate::output::{Draft, Output};
 use crate::quantizing::quantize;
 use crate::source::{self, Source};
 use crate::threads::on_threads;
-use crate::{Comparison, Event, Format, Listener, Options, Quantize, Result, passes, run_pass};
+use crate::{Comparison, Event, Format, Listener, Options, Placement, Quantize, Release, Result, passes, run_pass};
 
 #[derive(Debug, Default)]
 pub struct Summary {
@@ -23,6 +23,8 @@ pub struct Summary {
     pub ops_after: usize,
     /// The first LiteRT or TensorFlow Lite release that has every operator of a `.tflite` file.
     pub oldest_runtime: Option<String>,
+        /// Where the ops run, if the target has several devices.
+    pub placement: Option<Placement>,
     /// The inputs and outputs that were made channels-last.
     pub turned: Vec<String>,
     /// How the written file differs from the source, if it was verified.
@@ -58,7 +60,7 @@ pub fn convert(
         Format::SavedModel => Output::saved_model(output, &source::files(model))?,
         _ => Output::new(output)?,
     };
-    let target = format.target();
+    let target = options.target_for(format)?;
     let [recipe_file, statistics_file] = [&options.save_recipe, &options.save_statistics]
         .map(|path| path.as_deref().map(Output::new).transpose());
     let (recipe_file, statistics_file) = (recipe_file?, statistics_file?);
@@ -103,8 +105,10 @@ pub fn convert(
             }
         }
         stage(listener, "check", None, || verify(&module).and_then(|()| target.check(&module)))?;
+        summary.placement = (options.targets.len() > 1).then(|| target.place(&module));
         let mut drafts =
             vec![(write(&module, format, as_bytecode, &output, &mut summary, listener)?, &output)];
+        check_runtime(&summary, options)?;
         if let Some(source) = &source {
             let (written, quantized) = (drafts[0].0.path(), rounds.then_some(&module));
             summary.verified = stage(listener, "verify", None, || {
@@ -126,6 +130,18 @@ pub fn convert(
             .try_for_each(|(draft, file)| file.replace_with(draft))
             .map(|()| summary)
     })
+}
+
+/// The target has checked each op, but variables, tables and sheer size need releases too.
+fn check_runtime(summary: &Summary, options: &Options) -> Result<()> {
+    let first = summary.oldest_runtime.as_deref().map(str::parse::<Release>).transpose()?;
+    match first.zip(options.runtime_version) {
+        Some((first, oldest)) if first > oldest => {
+            Err(error!("this model's variables, tables or size need release {first}, not {oldest}")
+                .help("raise `--runtime-version`"))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn make_channels_last(

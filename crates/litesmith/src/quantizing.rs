@@ -27,23 +27,26 @@ pub(crate) struct Keepsakes {
 pub(crate) fn quantize(
     module: &mut Module,
     model: &Path,
-    settings: Settings,
+        mut settings: Settings,
     target: &Target,
     options: &Options,
     summary: &mut Summary,
     listener: &Listener,
 ) -> Result<Keepsakes> {
     check_input_ranges(module, &settings)?;
+    let has_integers = settings.recipe.mode.activations().is_some();
+    settings.integer_only |= has_integers && target.wants_integers();
+    let planned = if has_integers { target.before_quantizing() } else { target.clone() };
     stage(listener, "fit", None, || {
         module.functions.iter_mut().try_for_each(|function| prepare(function, &settings))?;
         settings.recipe.check(module)?;
-        passes::fit_for_quantizing(module, &settings, target)?;
+        passes::fit_for_quantizing(module, &settings, &planned)?;
         module.functions.iter_mut().try_for_each(|function| rotate(&mut function.graph, &settings))
     })?;
     if options.calibration.is_some() {
         // What the target cannot run should not cost a calibration to find out.
         let mut fitted = module.clone();
-        passes::fit(&mut fitted, target).and_then(|()| target.check(&fitted))?;
+        passes::fit(&mut fitted, &planned).and_then(|()| planned.check(&fitted))?;
     }
     let keeps_statistics = !options.statistics.is_empty() || options.save_statistics.is_some();
     let mut saved = keeps_statistics

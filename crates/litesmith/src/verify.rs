@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use litesmith_ir::{Module, error};
+use litesmith_ir::{DEFAULT_SIGNATURE, Function, Module, error};
 
 use crate::compare::{FLOAT_SQNR_DB, compare_modules};
 use crate::{CompareOptions, Comparison, Options, Result, Selection, source};
@@ -17,8 +17,14 @@ pub(crate) fn verify(
     quantized: Option<&Module>,
     options: &Options,
 ) -> Result<Vec<Comparison>> {
-    let file =
+    let mut file =
         source::read(written, &Selection { allow_custom_ops: true, ..Selection::default() })?;
+    // StableHLO's `main` has lost the name of the first signature, if there was no default one.
+    let has_default = |function: &Function| function.signatures.iter().any(|name| name == DEFAULT_SIGNATURE);
+    if !source.functions.iter().any(has_default) {
+        let main = file.functions.iter_mut().filter(|function| has_default(function));
+        main.for_each(|function| function.signatures = vec![source.functions[0].name().into()]);
+    }
     let mut how = CompareOptions {
         data: options.calibration.clone(),
         images: options.images.clone(),

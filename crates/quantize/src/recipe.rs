@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use litesmith_ir::{Diagnostic, Graph, Module, Node, Op, Result, ensure, error};
+use litesmith_ir::{Graph, Module, Node, Op, Result, ensure, error, settings};
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
@@ -80,11 +80,8 @@ impl Rule {
             "`skip` can only be true; give a `mode` to undo an earlier one"
         );
         ensure!(skip.is_none() || mode.is_none(), "it has both `skip` and a `mode`");
-        if let Some(op) = op.as_deref().filter(|op| !Op::all_names().contains(op)) {
-            return Err(error!("there is no op `{op}`")
-                .help("`litesmith opt MODEL --passes optimize` shows the ops"));
-        }
-        let mode = mode.as_deref().map(mode_named).transpose()?.or(skip.map(|_| Quantize::None));
+        op.as_deref().map(Op::known_name).transpose()?;
+let mode = mode.as_deref().map(mode_named).transpose()?.or(skip.map(|_| Quantize::None));
         Ok(Self { name: name.as_deref().map(WildMatch::new), op, mode, granularity })
     }
 
@@ -114,17 +111,11 @@ impl Recipe {
     }
 
     pub fn read(path: &Path) -> Result<Self> {
-        let text =
-            std::fs::read_to_string(path).map_err(|cause| Diagnostic::unreadable(path, cause))?;
-        Self::parse(&text).map_err(|error| error.context(format!("cannot read {}", path.display())))
+        settings::read(path, Self::parse)
     }
 
     fn parse(text: &str) -> Result<Self> {
-        let file: File = toml::from_str(text).map_err(|cause| {
-            let before = cause.span().map_or(0, |span| span.start);
-            error!("{}", cause.message())
-                .at(format!("line {}", text[..before].matches('\n').count() + 1))
-        })?;
+        let file: File = settings::parse(text)?;
         ensure!(
             file.version.is_none_or(|version| version == VERSION),
             "this litesmith reads recipes of version {VERSION}"

@@ -19,6 +19,11 @@ use mlir::{Program, bytecode, text};
 pub use read::{Call, MAIN, supported_ops};
 pub use write::File;
 
+/// The attribute that marks an argument or a result as a variable.
+const RESOURCE_NAME: &str = "tf.resource_name";
+/// The function that gives the variables' first values.
+const INITIAL_STATE: &str = "initial_state";
+
 /// Whether the bytes start as MLIR text or bytecode does.
 pub fn recognises(bytes: &[u8]) -> bool {
     bytecode::recognises(bytes) || text::recognises(bytes)

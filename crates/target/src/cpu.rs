@@ -1,83 +1,17 @@
-//! LiteRT's builtin kernels. Rank limits are those that older runtimes keep to as well.
+//! LiteRT's builtin kernels: what `devices/cpu.toml` cannot say of them.
 
-use litesmith_ir::DType::{self, *};
-use litesmith_ir::ops::{
-    BatchToSpace, BinaryKind, MatMul, Overwrite, ScatterNd, Segment, SpaceToBatch, Weights,
-};
-use litesmith_ir::{Graph, Op, Quantization};
+use std::sync::LazyLock;
 
-use crate::Table;
+use litesmith_ir::DType::*;
+use litesmith_ir::ops::*;
+use litesmith_ir::{Graph, Quantization};
 
-const FLOAT: &[DType] = &[F32];
-const FLOAT_INT: &[DType] = &[F32, I32];
-const NUMBERS: &[DType] = &[F32, I32, I64];
-const VALUES: &[DType] = &[F32, I32, I64, Bool];
-const MOVABLE: &[DType] = &[F32, I32, I64, Bool, I8, U8];
-const WITH_STRINGS: &[DType] = &[F32, I32, I64, Bool, I8, U8, Str];
-const ANY_RANK: usize = usize::MAX;
+use crate::device::Device;
 
-const NO_GRID: &[DType] = &[];
-const BYTES: &[DType] = &[I8, U8];
-const SIGNED: &[DType] = &[I8, I16];
-const ANY_GRID: &[DType] = &[I8, U8, I16];
-
-pub(crate) const TABLE: Table = &[
-    ("floor ceil round square sin cos elu", FLOAT, NO_GRID, ANY_RANK),
-    ("sqrt rsqrt exp log", FLOAT, SIGNED, ANY_RANK),
-    ("tanh logistic relu relu6 leaky_relu softmax", FLOAT, ANY_GRID, ANY_RANK),
-    ("relu_n1_to_1 hard_swish gelu gelu_tanh log_softmax", FLOAT, BYTES, ANY_RANK),
-    ("l2_normalize prelu", FLOAT, BYTES, 4),
-    ("abs", FLOAT_INT, SIGNED, ANY_RANK),
-    ("sign", FLOAT_INT, NO_GRID, ANY_RANK),
-    ("neg", NUMBERS, NO_GRID, ANY_RANK),
-    ("not", &[Bool], NO_GRID, ANY_RANK),
-    ("cast", &[Bool, I8, I16, I32, I64, U8, U16, U32, F16, F32, F64], NO_GRID, ANY_RANK),
-    ("bitcast custom", DType::ALL, NO_GRID, ANY_RANK),
-    ("real imaginary magnitude", &[C64], NO_GRID, ANY_RANK),
-    ("rfft2d atan2 suppress", FLOAT, NO_GRID, ANY_RANK),
-    ("bit_xor shift_right", &[I8, I16, I32, U8, U16, U32], NO_GRID, 4),
-    ("cumsum unique scatter_nd", NUMBERS, NO_GRID, ANY_RANK),
-    ("top_k", NUMBERS, ANY_GRID, ANY_RANK),
-    ("segment_sum segment_product segment_max segment_min", FLOAT_INT, NO_GRID, ANY_RANK),
-    ("overwrite", VALUES, SIGNED, ANY_RANK),
-    ("reduce_over", VALUES, NO_GRID, ANY_RANK),
-    ("nonzero", &[Bool], NO_GRID, ANY_RANK),
-    ("index_of", &[Str], NO_GRID, ANY_RANK),
-    ("random_uniform random_normal", &[I32, I64], NO_GRID, ANY_RANK),
-    ("add sub mul", NUMBERS, ANY_GRID, 6),
-    ("div", FLOAT_INT, ANY_GRID, 5),
-    ("maximum minimum", NUMBERS, ANY_GRID, 5),
-    ("floor_div pow", FLOAT_INT, NO_GRID, 4),
-    ("squared_difference", FLOAT_INT, &[I8], 4),
-    ("floor_mod", NUMBERS, NO_GRID, 4),
-    ("less less_equal greater greater_equal", NUMBERS, BYTES, 4),
-    ("equal not_equal", &[F32, I32, I64, Bool, Str], BYTES, 4),
-    ("and or", &[Bool], NO_GRID, 4),
-    ("select", MOVABLE, ANY_GRID, 5),
-    ("conv depthwise transpose_conv max_pool average_pool resize_bilinear", FLOAT, ANY_GRID, 4),
-    ("fully_connected", FLOAT, ANY_GRID, ANY_RANK),
-    ("matmul", FLOAT, SIGNED, 5),
-    ("resize_nearest", &[F32, I8, U8], ANY_GRID, 4),
-    ("depth_to_space space_to_depth", NUMBERS, BYTES, 4),
-    ("space_to_batch batch_to_space", NUMBERS, ANY_GRID, 4),
-    ("sum mean reduce_max reduce_min", NUMBERS, ANY_GRID, ANY_RANK),
-    ("product", NUMBERS, SIGNED, ANY_RANK),
-    ("any all", &[Bool], NO_GRID, ANY_RANK),
-    ("arg_max arg_min", &[F32, I32, I8, U8], BYTES, ANY_RANK),
-    ("reshape expand_dims shape", DType::ALL, ANY_GRID, ANY_RANK),
-    ("squeeze", DType::ALL, ANY_GRID, 8),
-    ("transpose transpose_by", MOVABLE, ANY_GRID, 6),
-    ("broadcast_to", MOVABLE, ANY_GRID, 8),
-    ("concat", VALUES, ANY_GRID, ANY_RANK),
-    ("tile", WITH_STRINGS, BYTES, ANY_RANK),
-    ("gather gather_nd", WITH_STRINGS, ANY_GRID, ANY_RANK),
-    ("slice extract", WITH_STRINGS, ANY_GRID, 5),
-    ("pad mirror_pad", NUMBERS, ANY_GRID, 5),
-    ("one_hot", VALUES, NO_GRID, ANY_RANK),
-    ("range", NUMBERS, NO_GRID, 1),
-    ("quantize dequantize", FLOAT, ANY_GRID, ANY_RANK),
-    ("if while kept", DType::ALL, DType::ALL, ANY_RANK),
-];
+pub(crate) static DEVICE: LazyLock<Device> = LazyLock::new(|| {
+    let text = concat!(include_str!("../devices/cpu.toml"), include_str!("../devices/cpu-costs.toml"));
+    Device { refused_form, ..Device::built_in(text) }
+});
 
 /// Which weights go with which input, in a layer.
 fn refused_weights(graph: &Graph, op: &Op, weights: Weights) -> Option<&'static str> {
@@ -153,8 +87,7 @@ fn refused_grids(graph: &Graph, op: &Op) -> Option<&'static str> {
     (!fits).then_some("with operands that are quantized in this way")
 }
 
-/// What the table cannot say.
-pub(crate) fn refused_form(graph: &Graph, op: &Op) -> Option<&'static str> {
+fn refused_form(graph: &Graph, op: &Op) -> Option<&'static str> {
     match op {
         // The builtin kernel could, but many times slower than XNNPACK runs the plain form.
         Op::MatMul(op) if op.transpose_lhs => Some("with a transposed left operand"),
@@ -169,6 +102,11 @@ pub(crate) fn refused_form(graph: &Graph, op: &Op) -> Option<&'static str> {
         {
             Some("that broadcasts")
         }
+        Op::Binary(op)
+            if op.kind == BinaryKind::Prelu && !graph.type_of(op.rhs).broadcasts_into(graph.type_of(op.lhs)) =>
+        {
+            Some("whose slopes widen the shape")
+        }
         Op::Gather(op) if graph.dtype(op.input) == Str && graph.rank(op.input) > 1 => {
             Some("on a matrix of strings")
         }
@@ -181,12 +119,4 @@ pub(crate) fn refused_form(graph: &Graph, op: &Op) -> Option<&'static str> {
         }
         _ => refused_grids(graph, op),
     }
-}
-
-#[cfg(test)]
-#[test]
-fn the_table_names_real_ops_once() {
-    let names: Vec<&str> = TABLE.iter().flat_map(|row| row.0.split(' ')).collect();
-    assert!(names.iter().all(|name| Op::all_names().contains(name)));
-    assert_eq!(names.len(), crate::Target::cpu().kernels.len());
 }

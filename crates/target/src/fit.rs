@@ -1,94 +1,140 @@
 //! Rewrites the ops that a target refuses into ones that it takes.
 
+pub(crate) mod formulas;
+mod fusion;
+mod grids;
+mod indexing;
+mod layers;
 mod longs;
+pub(crate) mod movement;
+mod ranks;
 
-use litesmith_ir::ops::{Dequantize, Grid, Op, Quantize, Tag};
+use litesmith_ir::ops::*;
 use litesmith_ir::rewrite::{Match, Miss, Rewrite, Rewriter, Rule, pattern};
-use litesmith_ir::{DType, Quantization, Type, Value, Values};
+use litesmith_ir::{DType, Graph, Node, Value, Values, rules};
 
-use crate::{Obstacle, Target, data_operands, fusion, ranks};
+use crate::device::{Device, data_operands};
+use crate::needs::{Limit, Need};
+use crate::obstacle::Obstacle;
+use formulas::*;
+pub(crate) use fusion::fusing;
+pub(crate) use grids::between_roundings;
+use movement::*;
 
-/// An operand as floats, if it is quantized.
-pub(crate) fn dequantized(r: &mut Rewriter, input: Value) -> Rewrite {
-    Ok(match r.weight(input) {
-        _ if !r.type_of(input).is_quantized() => input,
-        // A bias is no larger in floats.
-        Some(floats) if r.dtype(input).width() >= DType::F32.width() => r.literal(floats),
-        _ => r.op(Dequantize { input })?,
-    })
+/// The rules that fit the nodes that are `chosen` to `device`, which is one of `devices`.
+pub(crate) fn rules<'a>(
+    devices: &'a [Device],
+    device: &'a Device,
+    chosen: impl Fn(&Graph, Node) -> bool + Copy + 'a,
+) -> Vec<Rule<'a>> {
+    let mut limits = devices.iter().flat_map(Device::all_kernels).flat_map(|kernel| &kernel.limits);
+    let splits_concats = limits.any(|(limit, _)| *limit == Limit::Inputs);
+    let tidying = litesmith_optimize::reshapes().into_iter();
+    let tidying = tidying.map(|rule| rule.sparing(move |op| splits_concats && op.tag() == Tag::Concat));
+    let remedies = device.remedies().into_iter().map(|rule| rule.only_where(move |r| chosen(r, r.root())));
+    tidying.chain((device.own_rules)()).chain(remedies).chain(fusing(devices)).collect()
 }
 
-/// The root's `op` on `operands` as floats, with its results rounded to their grids.
-pub(crate) fn between_roundings(r: &mut Rewriter, op: &Op, mut operands: Values) -> Match<Values> {
-    let results = Vec::from_iter(r.results(r.root()).iter().map(|&v| r.type_of(v).clone()));
-    for operand in &mut operands {
-        *operand = dequantized(r, *operand)?;
-    }
-    let reals = r.op_with_results(op.with_leading_operands(&operands))?;
-    let round = |(input, ty): (Value, Type)| match ty.quantization {
-        Some(quantization) => {
-            Ok(r.op(Quantize { input, to: Grid { dtype: ty.dtype, quantization } })?)
-        }
-        None => Ok(input),
+/// A rule that is a method of a device, and is named after it.
+macro_rules! methods {
+    ($device:ident: $($rule:ident),* $(,)?) => {
+        vec![$(Rule::new(stringify!($rule), |r, op| $device.$rule(r, op))),*]
     };
-    reals.into_iter().zip(results).map(round).collect()
 }
 
-impl Target {
-    /// The rules that fit a graph to this target. [`Target::check`] tells what they could not.
-    pub fn fitting(&self) -> Vec<Rule<'_>> {
-        let mut rules = litesmith_optimize::reshapes();
-        rules.extend((self.own_rules)());
-        rules.push(Rule::new("narrow_long_integers", |r, op| self.narrow_long_integers(r, op)));
-        rules.push(Rule::new("decompose", |r, op| self.decompose(r, op)));
-        rules.push(Rule::new("widen_elements", |r, op| self.widen_elements(r, op)));
-        rules.push(Rule::new("move_strings_by_index", |r, op| self.move_strings_by_index(r, op)));
-        rules.push(Rule::new("reshape_to_fit", |r, op| self.reshape_to_fit(r, op)));
+impl Device {
+    /// In the order of preference. Each fires only at an op that the device refuses.
+    fn remedies(&self) -> Vec<Rule<'_>> {
+        let mut rules = methods![self: split_activation, narrow_long_integers, decompose, widen_elements, move_strings_by_index];
+        let for_grids = methods![self: reshape_to_fit, blocks_to_rows, take_apart, dense_as_convolution, split_concat];
+        rules.extend(for_grids.into_iter().map(Rule::also_quantized));
+        if self.narrows_cpu() || self.oldest.is_some() {
+            rules.extend(methods![self: meet_need, floor_by_truncating, avoid_division]);
+            let missing = rules![
+                spell_out_activation,
+                spell_out_sign,
+                spell_out_leak,
+                spell_out_power,
+                spell_out_angle,
+                spell_out_softmax,
+                spell_out_logical_reduce,
+                spell_out_product,
+                spell_out_cumsum,
+                spell_out_top_k,
+                spell_out_arg_reduce,
+                spell_out_blocks,
+                spell_out_mirror_pad,
+                spell_out_one_hot,
+                spell_out_resize,
+            ];
+            let missing = missing.into_iter().chain(indexing::rules());
+            rules.extend(missing.map(|rule| rule.only_where(|r| self.refuses(r).is_ok())));
+        }
+        rules.extend(methods![self: compute_in_floats].into_iter().map(Rule::also_quantized));
+        rules.push(Rule::new("broadcast_by_tiling", indexing::broadcast_by_tiling).only_where(|r| self.refuses(r).is_ok()));
         rules
-            .push(Rule::new("blocks_to_rows", |r, op| self.blocks_to_rows(r, op)).also_quantized());
-        rules.push(
-            Rule::new("decompose_hybrid", |r, op| self.decompose_hybrid(r, op)).also_quantized(),
-        );
-        rules.extend(fusion::rules());
-        rules
+    }
+
+    /// Why the device refuses the op that is being rewritten.
+    fn refuses(&self, r: &Rewriter) -> Match<Obstacle> {
+        self.obstacle(r, r.root()).ok_or(Miss::Absent)
+    }
+
+    /// The same op, in the form that the kernel asks for.
+    fn meet_need(&self, r: &mut Rewriter, op: &Op) -> Rewrite {
+        let Obstacle::Need(need) = self.refuses(r)? else { return Err(Miss::Absent) };
+        match (need, op) {
+            (Need::FourAxesToBroadcast, _) => ranks::raise(r, op, 4),
+            (Need::EqualShapes, _) => indexing::broadcast_operands(r, op),
+            (Need::ComputedCondition, Op::Select(op)) => indexing::select_by_gathering(r, op),
+            (Need::Forward | Need::UnitSteps, Op::Slice(op)) => indexing::step_by_gathering(r, op),
+            (Need::ShortIndices, _) => indexing::shorten_indices(r, op),
+            (Need::IndexVector, Op::Gather(op)) => indexing::gather_by_vector(r, op),
+            (Need::EqualBatches, Op::MatMul(op)) => ranks::matmul(r, op),
+            (Need::ComputedInput, Op::MatMul(op)) => layers::swap_factors(r, op),
+            (Need::ConstantWeights, Op::FullyConnected(op)) => layers::dense_as_matmul(r, op),
+            (Need::OneImage | Need::ImageSides, Op::Reduce(op)) => ranks::reduce(r, op),
+            _ => Err(Miss::Absent),
+        }
+    }
+
+    /// Integers that a device can only divide towards zero.
+    fn floor_by_truncating(&self, r: &mut Rewriter, op: &Binary) -> Rewrite {
+        self.refuses(r)?;
+        pattern(r.dtype(op.lhs) == DType::I32)?;
+        floor_from_remainder(r, op)
+    }
+
+    /// A device without floats has few ops, and no infinity or NaN that these forms could lose.
+    fn avoid_division(&self, r: &mut Rewriter, op: &Op) -> Rewrite {
+        pattern(self.expects_integers && !self.computes_floats())?;
+        self.refuses(r)?;
+        let formula = match *op {
+            Op::Binary(Binary { kind: BinaryKind::Div, lhs, rhs, .. }) if r.floats(rhs).is_ok() => lhs * (1.0 / rhs),
+            Op::Unary(Unary { kind: UnaryKind::Elu, input: x }) => x.relu() + (x.at_most(0.0).exp() - 1.0),
+            _ => return Err(Miss::Absent),
+        };
+        Ok(r.build(formula)?)
+    }
+
+    /// concat(a, b, c, d)  =>  concat(concat(a, b), concat(c, d)), where that many are too many.
+    fn split_concat(&self, r: &mut Rewriter, op: &Concat) -> Rewrite {
+        let Obstacle::Limit(Limit::Inputs, most @ 2..) = self.refuses(r)? else { return Err(Miss::Absent) };
+        let parts = op.inputs.chunks(most).map(|part| r.concat(part.to_vec(), op.axis));
+        let parts = parts.collect::<Result<_, _>>()?;
+        Ok(r.concat(parts, op.axis)?)
     }
 
     /// An op that the target refuses becomes its decomposition, which is fitted in turn.
     fn decompose(&self, r: &mut Rewriter, op: &Op) -> Match<Values> {
-        self.obstacle(r, r.root()).ok_or(Miss::Absent)?;
+        self.refuses(r)?;
         op.decompose(r)?.ok_or(Miss::Absent)
     }
 
     /// An op that has no kernel for `i64` is computed exactly from ops that have one.
     fn narrow_long_integers(&self, r: &mut Rewriter, op: &Op) -> Rewrite {
-        pattern(self.obstacle(r, r.root()) == Some(Obstacle::Type(DType::I64)))?;
+        pattern(self.host().refuses(r)? == Obstacle::Type(DType::I64, false))?;
         longs::lower(r, op)?.ok_or(Miss::Absent)
-    }
-
-    /// A product whose mix of floats and grids has no kernel computes in floats, between conversions.
-    fn decompose_hybrid(&self, r: &mut Rewriter, op: &Op) -> Rewrite {
-        let (mut operands, result) = (op.operands(), r.result_type());
-        pattern(op.weights().is_some() || op.tag() == Tag::MatMul)?;
-        pattern(operands.iter().any(|&operand| r.type_of(operand).is_quantized()))?;
-        pattern(matches!(self.obstacle(r, r.root()), Some(Obstacle::Form(_))))?;
-        for operand in &mut operands {
-            *operand = dequantized(r, *operand)?;
-        }
-        let input = r.op(op.with_leading_operands(&operands))?;
-        let Some(quantization) = result.quantization else { return Ok(input) };
-        Ok(r.op(Quantize { input, to: Grid { dtype: result.dtype, quantization } })?)
-    }
-
-    /// Weights that no layer takes with their blocks are dequantized with each block as a channel.
-    fn blocks_to_rows(&self, r: &mut Rewriter, op: &Dequantize) -> Rewrite {
-        let grid = r.type_of(op.input).quantization.as_deref().ok_or(Miss::Absent)?;
-        let (block, weights) = grid.block.zip(r.constant(op.input)).ok_or(Miss::Absent)?;
-        self.obstacle(r, r.root()).ok_or(Miss::Absent)?;
-        let rows = weights.reshaped(&[weights.len() / block, block]);
-        let grid = Quantization { axis: Some(0), block: None, ..grid.clone() };
-        let input = r.quantized_literal(rows, Some(grid.into()));
-        let reals = r.op(Dequantize { input })?;
-        Ok(r.reshape_like(reals, op.input)?)
     }
 
     /// Strings have few kernels, so an op that only moves them moves their indices.
@@ -97,7 +143,7 @@ impl Target {
         pattern(
             r.dtype(strings) == DType::Str
                 && r.result_type().dtype == DType::Str
-                && self.obstacle(r, r.root()).is_some(),
+                && self.refuses(r).is_ok(),
         )?;
         let flat = r.reshape(strings, &[-1])?;
         let count = r.size_of(flat, 0)?;
@@ -109,20 +155,25 @@ impl Target {
 
     /// An op whose kernel does not take its operands' shapes gets the same elements in other ones.
     fn reshape_to_fit(&self, r: &mut Rewriter, op: &Op) -> Rewrite {
-        match self.obstacle(r, r.root()) {
-            Some(Obstacle::Rank(most)) => ranks::lower(r, op, most),
-            Some(Obstacle::Form(_)) if op.is_elementwise() => ranks::flatten_elementwise(r, op),
+        let obstacle = self.refuses(r)?;
+        pattern(grids::survives_reshaping(r, op))?;
+        match obstacle {
+            Obstacle::HighRank(most) => ranks::lower(r, op, most),
+            Obstacle::LowRank(least) => ranks::raise(r, op, least),
+            Obstacle::Form(_) if matches!(op, Op::Binary(Binary { kind: BinaryKind::Atan2, .. })) => {
+                ranks::flatten_elementwise(r, op)
+            }
             _ => Err(Miss::Absent),
         }
     }
 
     /// An op on a type that has no kernel runs on a wider one, between casts.
     fn widen_elements(&self, r: &mut Rewriter, op: &Op) -> Match<Values> {
-        let Some(Obstacle::Type(narrow)) = self.obstacle(r, r.root()) else {
-            return Err(Miss::Absent);
-        };
+        let Obstacle::Type(narrow, _) = self.refuses(r)? else { return Err(Miss::Absent) };
+        pattern(op.tag() != Tag::Cast)?;
         let wide = match narrow {
             DType::F16 => DType::F32,
+            DType::Bool if !self.takes(op, DType::I32) => DType::F32,
             DType::Bool | DType::I8 | DType::U8 | DType::I16 | DType::U16 => DType::I32,
             DType::U32 => DType::I64,
             _ => return Err(Miss::Guard("no wider type holds the values")),

@@ -1,141 +1,177 @@
-//! What a device can run, as data, and the rewrites that make a model fit it.
+//! What devices can run, as data, and the rewrites that make a model fit them.
+//!
+//! A `Device` is a table of kernels, read from one of the files in `devices/` or from a user's. A
+//! [`Target`] lists the devices that a model may use. `fit` rewrites what one of them refuses,
+//! `partition` decides where that pays, and `placement` says where each op then runs.
 
+mod costs;
 mod cpu;
+mod device;
+mod file;
 mod fit;
-mod fusion;
-mod ranks;
+mod needs;
+mod obstacle;
+mod partition;
+mod placement;
 mod tensorflow;
 mod xla;
 
-use std::collections::HashMap;
+use std::fmt;
+use std::str::FromStr;
 
-use litesmith_ir::rewrite::Rule;
-use litesmith_ir::{DType, Diagnostic, Graph, Module, Node, Op, Result, Value, error};
+use litesmith_ir::rewrite::{Pass, Rule};
+use litesmith_ir::{DType, Diagnostic, Graph, Module, Node, Op, Result, ensure, error};
+
+use device::Device;
+pub use device::Runtime;
+use placement::first_taker;
+pub use placement::{Placed, Placement};
 pub use xla::{merging_dequantize, merging_quantize};
 
-/// What a device's kernel for an op takes.
-#[derive(Clone, Copy)]
-struct Kernel {
-    types: &'static [DType],
-    /// The element types that it takes with a grid.
-    quantized: &'static [DType],
-    /// Of the operands and the result.
-    most_rank: usize,
-}
+/// A release of LiteRT or TensorFlow Lite: a hundred times its major number, plus its minor one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Release(pub u16);
 
+/// The first release that runs a node, which only the writer of the file can tell.
+pub type FirstRelease = fn(&Graph, Node) -> Option<u16>;
+
+/// The devices that a model may use. An op runs on the first that takes it.
+#[derive(Clone)]
 pub struct Target {
-    name: &'static str,
-    /// By [`Op::name`].
-    kernels: HashMap<&'static str, Kernel>,
-    /// What the table cannot say: why the op is refused all the same.
-    refused_form: fn(&Graph, &Op) -> Option<&'static str>,
-    /// Rewrites that only this target needs, which go before the common ones.
-    own_rules: fn() -> Vec<Rule<'static>>,
-}
-
-/// Op names with spaces between them, plain element types, quantized ones, and the highest rank.
-type Table = &'static [(&'static str, &'static [DType], &'static [DType], usize)];
-
-/// Why a target cannot run an op as it stands.
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Obstacle {
-    NoKernel,
-    Type(DType),
-    Rank(usize),
-    /// Completes "no kernel for this op ...".
-    Form(&'static str),
+    devices: Vec<Device>,
 }
 
 impl Target {
     /// LiteRT on a processor: XNNPACK, then the builtin kernels.
     pub fn cpu() -> Self {
-        Self::new("cpu", cpu::TABLE, cpu::refused_form)
+        Self { devices: vec![cpu::DEVICE.clone()] }
     }
 
-    fn new(
-        name: &'static str,
-        table: Table,
-        refused_form: fn(&Graph, &Op) -> Option<&'static str>,
-    ) -> Self {
-        let rows = table.iter().flat_map(|&(names, types, quantized, most_rank)| {
-            names.split(' ').map(move |name| (name, Kernel { types, quantized, most_rank }))
-        });
-        Self { name, kernels: rows.collect(), refused_form, own_rules: Vec::new }
+    /// Each name is that of a built-in device, or the path of a TOML file. None means the cpu.
+    pub fn named(names: &[String]) -> Result<Self> {
+        let devices = names.iter().map(|name| Device::named(name)).collect::<Result<Vec<_>>>()?;
+        for (index, device) in devices.iter().enumerate() {
+            let (name, earlier) = (&device.name, &devices[..index]);
+            ensure!(earlier.iter().all(|other| other.name != *name), "{name} is listed twice");
+            if let Some(other) = earlier.iter().find(|other| !other.runtime.hosts(device.runtime)) {
+                return Err(error!("no runtime has both {} and {name}", other.name)
+                    .help(format!("use `--target {},{}`", other.name, other.host().name)));
+            }
+            if let Some(host) = earlier.iter().find(|other| other.is_host()) {
+                return Err(error!("{name} would get no op, as {} comes before it", host.name)
+                    .help(format!("put {} last", host.name)));
+            }
+        }
+        Ok(if devices.is_empty() { Self::cpu() } else { Self { devices } })
+    }
+
+    /// The same devices, under a runtime that may be as old as `oldest`.
+    pub fn limited_to(mut self, oldest: Release, first_release: FirstRelease) -> Self {
+        self.devices.iter_mut().for_each(|device| device.oldest = Some((oldest, first_release)));
+        self
+    }
+
+    /// For a float graph that is about to be quantized: a kernel for integers counts as one for
+    /// floats.
+    pub fn before_quantizing(&self) -> Self {
+        let expecting = |device: &Device| Device { expects_integers: true, ..device.clone() };
+        Self { devices: self.devices.iter().map(expecting).collect() }
+    }
+
+    pub fn name(&self) -> String {
+        Vec::from_iter(self.devices.iter().map(|device| device.name.as_str())).join(",")
+    }
+
+    pub fn runtime(&self) -> Runtime {
+        self.devices[0].runtime
+    }
+
+    /// Whether XNNPACK runs the model, rather than what another device leaves of it.
+    pub fn uses_xnnpack(&self) -> bool {
+        self.devices[0].is_host() && self.runtime() == Runtime::Litert
+    }
+
+    /// Whether the preferred device has no kernel for floats.
+    pub fn wants_integers(&self) -> bool {
+        !self.devices[0].computes_floats()
     }
 
     /// Whether the op has a kernel for activations that are quantized to `dtype`.
     pub fn runs_quantized(&self, op: &Op, dtype: DType) -> bool {
-        self.kernels.get(op.name()).is_some_and(|kernel| kernel.quantized.contains(&dtype))
+        self.devices.iter().any(|device| device.runs_quantized(op, dtype))
     }
 
     /// Whether a kernel takes the node just as it stands.
     pub fn runs(&self, graph: &Graph, node: Node) -> bool {
-        self.obstacle(graph, node).is_none()
+        first_taker(&self.devices, graph, node).is_some()
     }
 
-    /// Reports, in one error, every op of the module that the target cannot run.
+    /// The rules that fit a graph to the last device, which has to take whatever the others leave.
+    pub fn fitting(&self) -> Vec<Rule<'_>> {
+        let others = &self.devices[..self.devices.len() - 1];
+        fit::rules(&self.devices, self.last(), move |graph, node| first_taker(others, graph, node).is_none())
+    }
+
+    /// The part of [`Self::fitting`] that only joins ops.
+    pub fn fusing(&self) -> Vec<Rule<'_>> {
+        fit::fusing(&self.devices)
+    }
+
+    /// Rewrites what the devices refuse into what they take, except for the ops that are `spared`.
+    /// [`Self::check`] tells what is left.
+    pub fn fit(&self, graph: &mut Graph, spared: &dyn Fn(&Op) -> bool) -> Result<()> {
+        let fitting = self.fitting().into_iter().map(|rule| rule.sparing(spared));
+        let pass = Pass::new(fitting.collect());
+        pass.run(graph, &mut |_| ())?;
+        for index in 0..self.devices.len() - 1 {
+            partition::attract(graph, &self.devices[index..], spared)?;
+            pass.run(graph, &mut |_| ())?;
+        }
+        Ok(())
+    }
+
+    /// Reports, in one error, every op of the module that no device can run.
     pub fn check(&self, module: &Module) -> Result<()> {
-        let mut refusals = Vec::new();
+        let (last, mut refusals, mut host_helps) = (self.last(), Vec::new(), !self.last().is_host());
         for function in &module.functions {
+            refusals.extend(last.refused_state(function));
             function.graph.walk_written(&mut |graph, node| {
-                let refusal = self.obstacle(graph, node).map(|why| refusal(graph.op_of(node), why));
-                refusals.extend(refusal.map(|refusal| refusal.at(graph.origin_of(node))));
+                if let Some(why) = last.obstacle(graph, node).filter(|_| !self.runs(graph, node)) {
+                    refusals.push(why.describe(graph.op_of(node)).at(graph.origin_of(node)));
+                    host_helps &= last.host().obstacle(graph, node).is_none();
+                }
             });
         }
         if refusals.is_empty() {
             return Ok(());
         }
-        Err(Diagnostic::listing(
-            format!("the {} target cannot run this model", self.name),
-            &refusals,
-        ))
+        let (name, host) = (self.name(), &last.host().name);
+        Err(Diagnostic::listing(format!("the {name} target cannot run this model"), &refusals)
+            .help_if(host_helps, format!("use `--target {name},{host}` to leave these to the {host}")))
     }
 
-    fn obstacle(&self, graph: &Graph, node: Node) -> Option<Obstacle> {
-        let op = graph.op_of(node);
-        let Some(kernel) = self.kernels.get(op.name()) else { return Some(Obstacle::NoKernel) };
-        let refused = |&value: &Value| match graph.type_of(value) {
-            ty if ty.is_quantized() => !kernel.quantized.contains(&ty.dtype),
-            ty => !kernel.types.contains(&ty.dtype),
-        };
-        if let Some(value) = data_operands(op).into_iter().find(refused) {
-            return Some(Obstacle::Type(graph.dtype(value)));
-        }
-        let mut touched = op.operands().into_iter().chain(graph.results(node).iter().copied());
-        if touched.any(|value| graph.rank(value) > kernel.most_rank) {
-            return Some(Obstacle::Rank(kernel.most_rank));
-        }
-        (self.refused_form)(graph, op).map(Obstacle::Form)
+    fn last(&self) -> &Device {
+        self.devices.last().expect("a target has a device")
     }
 }
 
-/// The operands whose element type selects a kernel, as opposed to indices and conditions.
-fn data_operands(op: &Op) -> Vec<Value> {
-    match op {
-        Op::Select(op) => vec![op.on_true, op.on_false],
-        Op::OneHot(op) => vec![op.on, op.off],
-        Op::Pad(op) => vec![op.input, op.fill],
-        Op::Overwrite(op) => vec![op.input, op.update],
-        Op::ScatterNd(op) => vec![op.updates],
-        Op::Binary(_) | Op::Compare(_) | Op::MatMul(_) | Op::Concat(_) | Op::Range(_) => {
-            op.operands().to_vec()
+impl FromStr for Release {
+    type Err = Diagnostic;
+
+    /// A patch number changes no operator, so it is dropped.
+    fn from_str(text: &str) -> Result<Self> {
+        let numbers: Option<Vec<u8>> = text.split('.').map(|part| part.parse().ok()).collect();
+        match numbers.as_deref() {
+            Some(&([major @ 1..=9, minor @ ..100] | [major @ 1..=9, minor @ ..100, _])) => {
+                Ok(Self(u16::from(major) * 100 + u16::from(minor)))
+            }
+            _ => Err(error!("expected a release of TensorFlow Lite, as in 2.14")),
         }
-        _ => op.operands().into_iter().take(1).collect(),
     }
 }
 
-fn refusal(op: &Op, obstacle: Obstacle) -> Diagnostic {
-    let name = op.name();
-    match obstacle {
-        Obstacle::NoKernel => error!("no kernel for {name}").help_if(
-            matches!(op, Op::AllReduce(_)),
-            "write StableHLO, or export the model for one device",
-        ),
-        Obstacle::Type(dtype) => {
-            error!("no kernel for {name} on {dtype}").help("cast to float32 or int32 in the model")
-        }
-        Obstacle::Rank(most) => error!("no kernel for {name} above rank {most}")
-            .help("merge axes with a reshape in the model"),
-        Obstacle::Form(form) => error!("no kernel for {name} {form}"),
+impl fmt::Display for Release {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}.{}", self.0 / 100, self.0 % 100)
     }
 }

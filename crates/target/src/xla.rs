@@ -1,64 +1,44 @@
 //! The ops of StableHLO, which XLA and its other consumers compile for any rank.
 
-mod formulas;
 mod merging;
-mod movement;
+mod sizes;
 
-use litesmith_ir::DType::{self, *};
+use litesmith_ir::DType::*;
 use litesmith_ir::ops::*;
 use litesmith_ir::rewrite::{Match, Miss, Rewriter, Rule, pattern};
-use litesmith_ir::{Graph, Values};
+use litesmith_ir::{Graph, Values, rules};
 
-use crate::{Table, Target};
+use crate::device::Device;
+use crate::fit::formulas::*;
+use crate::fit::movement::*;
+use crate::{Runtime, Target};
 pub use merging::{merging_dequantize, merging_quantize};
-
-const FLOAT: &[DType] = &[F32];
-const FLOATS: &[DType] = &[F16, F32, F64];
-const INTEGERS: &[DType] = &[I8, I16, I32, I64, U8, U16, U32];
-const NUMBERS: &[DType] = &[F16, F32, F64, I8, I16, I32, I64, U8, U16, U32];
-/// Half floats would be summed in their own few bits.
-const SUMMABLE: &[DType] = &[F32, F64, I8, I16, I32, I64, U8, U16, U32];
-const ANY: &[DType] = DType::ALL;
-const ANY_RANK: usize = usize::MAX;
-
-const NO_GRID: &[DType] = &[];
-const GRIDS: &[DType] = &[I8, U8, I16];
-
-const TABLE: Table = &[
-    ("floor ceil round sqrt rsqrt exp log expm1 log1p", FLOATS, NO_GRID, ANY_RANK),
-    ("sin cos tanh logistic atan2", FLOATS, NO_GRID, ANY_RANK),
-    ("abs neg sign add sub mul div remainder pow maximum minimum", NUMBERS, NO_GRID, ANY_RANK),
-    // Whole, so that they join the layer before them and its grid need not hold what they cut off.
-    ("relu relu6 relu_n1_to_1", FLOATS, NO_GRID, ANY_RANK),
-    ("bit_and bit_or bit_xor shift_left shift_right", INTEGERS, NO_GRID, ANY_RANK),
-    // Only on sizes: a rule spells out the others.
-    ("floor_div floor_mod", &[I32, I64], NO_GRID, ANY_RANK),
-    ("not and or any all", &[Bool], NO_GRID, ANY_RANK),
-    ("equal not_equal less less_equal greater greater_equal", ANY, NO_GRID, ANY_RANK),
-    ("select cast bitcast real imaginary magnitude rfft2d", ANY, NO_GRID, ANY_RANK),
-    ("conv depthwise transpose_conv fully_connected matmul", FLOAT, GRIDS, ANY_RANK),
-    ("max_pool average_pool", FLOAT, NO_GRID, ANY_RANK),
-    ("sum product cumsum scatter_nd segment_sum segment_product", SUMMABLE, NO_GRID, ANY_RANK),
-    ("reduce_max reduce_min segment_max segment_min top_k", NUMBERS, NO_GRID, ANY_RANK),
-    ("reshape expand_dims squeeze transpose shape", ANY, GRIDS, ANY_RANK),
-    ("broadcast_to concat range slice extract pad", ANY, NO_GRID, ANY_RANK),
-    ("gather gather_nd overwrite all_reduce random_uniform random_normal", ANY, NO_GRID, ANY_RANK),
-    ("quantize dequantize", FLOAT, INTEGERS, ANY_RANK),
-    ("if while kept", ANY, ANY, ANY_RANK),
-    // The writer refuses strings, custom ops and sizes that depend on data, with their remedies.
-    ("custom nonzero unique", ANY, ANY, ANY_RANK),
-    ("index_of", &[Str], NO_GRID, ANY_RANK),
-];
 
 impl Target {
     /// A compiler that takes StableHLO.
     pub fn xla() -> Self {
-        let own_rules = || {
-            let floats = Rule::new("leave_grids", leave_grids).also_quantized();
-            [floats].into_iter().chain(formulas::rules()).chain(movement::rules()).collect()
-        };
-        Self { own_rules, ..Self::new("xla", TABLE, refused_form) }
+        let table = Device::built_in(include_str!("../devices/xla.toml"));
+        Self { devices: vec![Device { runtime: Runtime::Other, refused_form, own_rules, ..table }] }
     }
+}
+
+fn own_rules() -> Vec<Rule<'static>> {
+    let floats = Rule::new("leave_grids", leave_grids).also_quantized();
+    let spelled_out = rules![
+        spell_out_activation,
+        spell_out_elu,
+        spell_out_leak,
+        spell_out_flooring,
+        spell_out_softmax,
+        spell_out_mean,
+        spell_out_arg_reduce,
+        spell_out_tile,
+        spell_out_blocks,
+        spell_out_mirror_pad,
+        spell_out_one_hot,
+        spell_out_resize,
+    ];
+    [floats].into_iter().chain(spelled_out).chain(sizes::rules()).collect()
 }
 
 /// What the table cannot say.
@@ -94,18 +74,10 @@ fn leave_grids(r: &mut Rewriter, op: &Op) -> Match<Values> {
         }
         Op::Reshape(_) | Op::ExpandDims(_) | Op::Squeeze(_) | Op::Transpose(_) => {
             let given = grid(operands[0]).filter(|grid| grid.is_per_tensor());
-            given.is_some() && given == grid(results[0]) && GRIDS.contains(&r.dtype(results[0]))
+            given.is_some() && given == grid(results[0]) && matches!(r.dtype(results[0]), I8 | U8 | I16)
         }
         _ => false,
     };
     pattern(!stays)?;
     crate::fit::between_roundings(r, op, operands)
-}
-
-#[cfg(test)]
-#[test]
-fn the_table_names_real_ops_once() {
-    let names: Vec<&str> = TABLE.iter().flat_map(|row| row.0.split(' ')).collect();
-    assert!(names.iter().all(|name| Op::all_names().contains(name)));
-    assert_eq!(names.len(), Target::xla().kernels.len());
 }

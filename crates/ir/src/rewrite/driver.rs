@@ -22,6 +22,8 @@ pub struct Pass<'a> {
     pub folds: bool,
     /// Compute equal ops once.
     pub merges: bool,
+        /// Rewrite the bodies of loops and branches too.
+    pub enters_regions: bool,
     /// Verify the graph after every rewrite, which takes quadratic time.
     pub paranoid: bool,
 }
@@ -34,7 +36,7 @@ impl<'a> Pass<'a> {
                 .collect()
         };
         let by_root = Tag::ALL.iter().map(indices).collect();
-        Self { rules, by_root, folds: true, merges: true, paranoid: false }
+        Self { rules, by_root, folds: true, merges: true, enters_regions: true, paranoid: false }
     }
 
     pub fn rule_names(&self) -> impl Iterator<Item = &'static str> {
@@ -44,7 +46,7 @@ impl<'a> Pass<'a> {
     pub fn run(&self, graph: &mut Graph, report: &mut dyn FnMut(Attempt)) -> Result<()> {
         graph.erase_unused();
         let mut stack = graph.schedule();
-        for &node in &stack {
+        for &node in stack.iter().filter(|_| self.enters_regions) {
             graph.regions_mut(node).try_for_each(|region| self.run(region, report))?;
         }
         stack.reverse();

@@ -101,8 +101,13 @@ impl<'a> Rule<'a> {
 
     /// The same rule, but for the ops that are `spared`.
     pub fn sparing(self, spared: impl Fn(&Op) -> bool + 'a) -> Self {
+                self.only_where(move |rewriter| !spared(rewriter.op_of(rewriter.root())))
+    }
+
+    /// The same rule, for the roots of which `applies` holds.
+    pub fn only_where(self, applies: impl Fn(&Rewriter) -> bool + 'a) -> Self {
         let apply = move |rewriter: &mut Rewriter, op: &Op| {
-            pattern(!spared(op)).and_then(|()| (self.apply)(rewriter, op))
+            pattern(applies(rewriter)).and_then(|()| (self.apply)(rewriter, op))
         };
         Self { apply: Box::new(apply), ..self }
     }

@@ -5,6 +5,7 @@ mod importer;
 mod items;
 mod node;
 mod ops;
+mod state;
 
 use litesmith_ir::define::Definitions;
 use litesmith_ir::{
@@ -30,7 +31,14 @@ pub fn module(
         selection.inputs.is_empty() && selection.outputs.is_empty(),
         "a StableHLO program cannot be cut: export the function that you want"
     );
-    let mut public = Vec::from_iter(program.functions.iter().filter(|function| function.is_public));
+    let (mut functions, mut variables, mut obstacles) = (Vec::new(), Vec::new(), Vec::new());
+    let mut all = &program.functions[..];
+    if let Some(initializer) = state::initializer(program) {
+        let read = function(program, initializer, selection, definitions, &mut obstacles)?;
+        variables = state::variables(initializer, &read)?;
+        all = &all[..all.len() - 1];
+    }
+    let mut public = Vec::from_iter(all.iter().filter(|function| function.is_public));
     ensure!(!public.is_empty(), "the program has no public function");
     public.sort_by_key(|function| function.name != MAIN);
     let is_alone = public.len() == 1;
@@ -51,10 +59,11 @@ pub fn module(
         "a StableHLO program",
         &Vec::from_iter(names.iter().map(String::as_str)),
     )?;
-    let (mut functions, mut obstacles) = (Vec::new(), Vec::new());
+    
     for (function, name) in public.into_iter().zip(names) {
         if selection.signatures.is_empty() || selection.signatures.contains(&name) {
-            let read = self::function(program, function, selection, definitions, &mut obstacles)?;
+            let mut read = self::function(program, function, selection, definitions, &mut obstacles)?;
+state::bind(&mut read, function, &variables)?;
             functions.push(Function { signatures: vec![name], ..read });
         }
     }
@@ -64,7 +73,7 @@ pub fn module(
         .input_shapes
         .check_names(&Vec::from_iter(inputs.into_iter().flatten().map(String::as_str)))?;
     match obstacles.is_empty() {
-        true => Ok(Module { functions, ..Module::default() }),
+        true => Ok(Module { functions, variables, ..Module::default() }),
         false => Err(Diagnostic::listing("cannot convert this model", &obstacles)),
     }
 }

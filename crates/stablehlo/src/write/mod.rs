@@ -125,7 +125,7 @@ fn edge(key: &str, name: &str) -> Attributes {
 
 fn state_edge(key: &str, variable: &ir::Variable) -> Attributes {
     let mut attributes = edge(key, &variable.name);
-    attributes.set("tf.resource_name", variable.name.as_str());
+    attributes.set(crate::RESOURCE_NAME, variable.name.as_str());
     attributes
 }
 
@@ -166,7 +166,7 @@ fn initial_state(program: &mut Program, module: &Module) -> Result<Function> {
         |(variable, grid): (&ir::Variable, _)| b.quantized_literal(variable.initial.clone(), grid);
     let values = Vec::from_iter(variables.clone().zip(grids).map(first));
     Ok(Function {
-        name: unused_name(program, "initial_state"),
+        name: unused_name(program, crate::INITIAL_STATE),
         is_public: true,
         result_attributes: variables.map(|each| state_edge("jax.result_info", each)).collect(),
         body: Emitter::body(program, &b.finish(&values))?,

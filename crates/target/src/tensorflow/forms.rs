@@ -1,22 +1,13 @@
 //! Ops that LiteRT runs as they are, in the forms that TensorFlow has kernels for.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
-
 use litesmith_ir::ops::*;
 use litesmith_ir::rewrite::{Miss, Rewrite, Rewriter, Rule, pattern};
 use litesmith_ir::{DType, Value, rules};
 
-use super::LOW_RANK;
+use crate::fit::formulas::spell_out_activation;
 
 pub(super) fn rules() -> Vec<Rule<'static>> {
-    rules![
-        empty_result,
-        spell_out_activation,
-        unsigned_magnitude,
-        plain_depthwise,
-        broadcast_by_tiling,
-        normalize_rows
-    ]
+    rules![empty_result, spell_out_activation, unsigned_sign, plain_depthwise]
 }
 
 /// Several kernels refuse to make an empty tensor, or give it the wrong shape.
@@ -27,27 +18,10 @@ fn empty_result(r: &mut Rewriter, _: &Op) -> Rewrite {
     Ok(r.zeros(ty.dtype, &shape))
 }
 
-/// In the words of `tf.nn`, which are those that TensorFlow's own optimizer looks for.
-pub(crate) fn spell_out_activation(r: &mut Rewriter, op: &Unary) -> Rewrite {
-    let x = op.input;
-    Ok(r.build(match op.kind {
-        UnaryKind::HardSwish => x * (x + 3.0).relu6() * (1.0 / 6.0),
-        UnaryKind::Gelu => x * 0.5 * (x * -FRAC_1_SQRT_2).unary(UnaryKind::Erfc),
-        UnaryKind::GeluTanh => {
-            x * 0.5 * (((x + x.square() * x * GELU_CUBIC) * FRAC_2_PI.sqrt()).tanh() + 1.0)
-        }
-        _ => return Err(Miss::Absent),
-    })?)
-}
-
-/// abs(x)  =>  x, and sign(x)  =>  min(x, 1), for the unsigned types that those kernels lack.
-fn unsigned_magnitude(r: &mut Rewriter, op: &Unary) -> Rewrite {
-    pattern(matches!(r.dtype(op.input), DType::U8 | DType::U16 | DType::U32))?;
-    match op.kind {
-        UnaryKind::Abs => Ok(op.input),
-        UnaryKind::Sign => Ok(r.build(op.input.at_most(1.0))?),
-        _ => Err(Miss::Absent),
-    }
+/// sign(x)  =>  min(x, 1), for the unsigned types that the kernel lacks.
+fn unsigned_sign(r: &mut Rewriter, op: &Unary) -> Rewrite {
+    pattern(op.kind == UnaryKind::Sign && r.dtype(op.input).is_unsigned())?;
+    Ok(r.build(op.input.at_most(1.0))?)
 }
 
 /// The kernel wants equal strides, and without oneDNN it ignores a dilation. So each offset within
@@ -84,23 +58,4 @@ fn plain_depthwise(r: &mut Rewriter, op: &Depthwise) -> Rewrite {
         result = r.slice_axis(result, axis, [0, i64::MAX, step as i64])?;
     }
     Ok(result)
-}
-
-/// softmax(x)  =>  softmax(x as a matrix), where x has more axes than oneDNN takes.
-fn normalize_rows(r: &mut Rewriter, op: &Normalize) -> Rewrite {
-    let rank = r.rank(op.input);
-    pattern(rank > LOW_RANK)?;
-    let input = r.merge_axes(op.input, &[rank - 1, 1])?;
-    let rows = r.op(Normalize { input, ..*op })?;
-    Ok(r.reshape_like(rows, op.input)?)
-}
-
-/// broadcast_to(x, shape)  =>  tile(x, shape / shape(x)), which takes any rank.
-fn broadcast_by_tiling(r: &mut Rewriter, op: &BroadcastTo) -> Rewrite {
-    let rank = r.result_type().rank();
-    pattern(rank > LOW_RANK)?;
-    let input = r.raise_rank(op.input, rank)?;
-    let own = r.shape_of(input)?;
-    let multiples = r.build(op.shape.cast(DType::I32).floor_div(own.at_least(1.0)))?;
-    Ok(r.op(Tile { input, multiples })?)
 }

@@ -88,11 +88,9 @@ pub(super) fn lower(graph: &Graph, op: &Op, regions: &[usize]) -> Result<Lowered
         }
         Op::Compare(op) => (member(kinds::COMPARE, op.kind)?, options![]),
         Op::LeakyRelu(op) => (LEAKY_RELU, options![alpha = op.alpha.0]),
-        Op::Select(op) => {
-            let same = |other| graph.type_of(op.condition).same_shape(graph.type_of(other));
-            (if same(op.on_true) && same(op.on_false) { SELECT } else { SELECT_V2 }, options![])
-        }
-        // Delegates widen half-precision weights once, when they come through this operator.
+        // SELECT would do for equal shapes, but Micro lacks it.
+Op::Select(_) => (SELECT_V2, options![]),
+// Delegates widen half-precision weights once, when they come through this operator.
         &Op::Cast(Cast { input, to: DType::F32 })
             if graph.dtype(input) == DType::F16 && graph.constant(input).is_some() =>
         {
@@ -302,7 +300,8 @@ fn is_zero(graph: &Graph, value: Value) -> bool {
 /// SLICE where that can say it, as more back ends take it than STRIDED_SLICE.
 fn slice(graph: &Graph, op: &Slice, mut inputs: Vec<Input>) -> Result<Lowered> {
     let window = |(axis, span): (usize, &Span)| match op.keeps(graph, axis) {
-        true => Some((0, span.count.fixed().unwrap_or(-1))),
+        // The GPU refuses SLICE's size of -1, but old runtimes have no other way above rank 4.
+        true => Some((0, span.count.fixed().or((graph.rank(op.input) > 4).then_some(-1))?)),
         false => Some((span.start.fixed()?, span.count.fixed()?)).filter(|_| span.step.is(1)),
     };
     let windows: Option<Vec<(i64, i64)>> =

@@ -17,3 +17,4 @@ mod versions;
 
 pub(crate) use lower::{is_hybrid, written_nodes};
 pub use stream::File;
+pub use versions::first_release;

@@ -12,7 +12,12 @@ use crate::schema::{Builtin, Layout, Release};
 /// Stands in for versions that are newer than our table.
 const NEWEST_RELEASE: Release = 222;
 /// No operator's version tells of block-wise scales.
-const FIRST_WITH_BLOCKS: Release = 220;
+pub(super) const FIRST_WITH_BLOCKS: Release = 220;
+
+/// The first release that has this version of an operator.
+pub(super) fn first_with(builtin: Builtin, version: usize) -> Release {
+    builtin.releases().get(version.saturating_sub(1)).copied().unwrap_or(NEWEST_RELEASE)
+}
 
 /// Which operator: a builtin, and a custom one's name and version.
 pub(super) type Code = (Builtin, Option<(String, usize)>);
@@ -92,9 +97,8 @@ impl Model {
     /// The oldest runtime that has every operator in its version.
     pub fn oldest_runtime(&self) -> Release {
         let release = |((builtin, custom), &version): (&Code, &usize)| {
-            let index = if custom.is_some() { 0 } else { version.saturating_sub(1) };
-            builtin.releases().get(index).copied().unwrap_or(NEWEST_RELEASE)
-        };
+            first_with(*builtin, if custom.is_some() { 1 } else { version })
+};
         let mut tensors = self.subgraphs.iter().flat_map(|subgraph| &subgraph.tensors);
         let blocks = tensors.any(|tensor| tensor.scales >= 0).then_some(FIRST_WITH_BLOCKS);
         self.versions.iter().map(release).chain(blocks).max().unwrap_or(105)

@@ -5,15 +5,39 @@ use litesmith_ir::DType::*;
 use litesmith_ir::ops::{Activation, Resize};
 use litesmith_ir::{Graph, Node, Op, Type};
 
-use crate::schema::Builtin;
+use super::lower::{Input, lower};
+use super::model::{FIRST_WITH_BLOCKS, first_with};
+use crate::schema::{Builtin, Release};
 use crate::schema::builtins::*;
+
+/// The first release that runs the operator that a node is written as, if it has one.
+pub fn first_release(graph: &Graph, node: Node) -> Option<Release> {
+    let op = graph.op_of(node);
+    if let Op::Kept(op) = op {
+        let version = if op.form.custom_code.is_empty() { op.form.version } else { 1 };
+        return Builtin::from_name(&op.form.code).map(|builtin| first_with(builtin, version));
+    }
+    let lowered = lower(graph, op, &[0, 0]).ok()?;
+    let type_of = |input: &Input| match input {
+        Input::Value(value) => graph.type_of(*value).clone(),
+        Input::Constant(constant) => Type::fixed(constant.dtype(), constant.shape()),
+    };
+    let types = Vec::from_iter(lowered.inputs.iter().map(type_of));
+    if types.iter().any(|ty| ty.quantization.as_ref().is_some_and(|grid| grid.block.is_some())) {
+        return Some(FIRST_WITH_BLOCKS);
+    }
+    Some(match lowered.builtin {
+        GATHER if types[0].dtype != graph.dtype(graph.results(node)[0]) => first_with(EMBEDDING_LOOKUP, 4),
+        builtin => first_with(builtin, lowest(builtin, graph, node, &Vec::from_iter(&types))),
+    })
+}
 
 /// `inputs` are the types of the operator's inputs as written.
 pub(super) fn lowest(builtin: Builtin, graph: &Graph, node: Node, inputs: &[&Type]) -> usize {
     let op = graph.op_of(node);
     let result = graph.results(node).first().map(|&result| graph.type_of(result));
     let data = match builtin {
-        SELECT | SELECT_V2 => inputs.get(1).copied(),
+        SELECT_V2 => inputs.get(1).copied(),
         TRANSPOSE_CONV => inputs.get(2).copied(),
         _ => inputs.first().copied(),
     };
@@ -92,7 +116,7 @@ pub(super) fn lowest(builtin: Builtin, graph: &Graph, node: Node, inputs: &[&Typ
         (SPACE_TO_BATCH_ND | BATCH_TO_SPACE_ND, _) => {
             &[(is(I8), 2), (data.rank() != 4, 3), (is(I16), 4)]
         }
-        (SELECT, _) => &[(is(I8), 2), (rank == 5, 3)],
+        
         (TILE, _) => &[(is(Str), 2), (is(I8), 3)],
         (SQUEEZE, _) => &[(is(Str), 2)],
         (EQUAL | NOT_EQUAL, _) => &[(is(I8), 2), (is(Str), 3)],

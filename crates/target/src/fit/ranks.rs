@@ -1,12 +1,36 @@
-//! Ops on more axes than their kernels take, as ops on fewer.
+//! Ops on more or fewer axes than their kernels take.
 
 use litesmith_ir::ops::*;
-use litesmith_ir::rewrite::{Miss, Rewrite, Rewriter, guard};
-use litesmith_ir::{Builder, Result, Value, Values};
+use litesmith_ir::rewrite::{Miss, Rewrite, Rewriter, guard, pattern};
+use litesmith_ir::{Builder, DType, Result, Value, Values};
 
-pub(crate) fn lower(r: &mut Rewriter, op: &Op, most: usize) -> Rewrite {
+pub(super) fn lower(r: &mut Rewriter, op: &Op, most: usize) -> Rewrite {
+    if op.is_elementwise() || matches!(op.tag(), Tag::Quantize | Tag::Dequantize) {
+        return pattern(most > 0).and_then(|()| elementwise(r, op, most));
+    }
+    guard(most >= 4, "the other forms have up to four axes")?;
     match op {
-        _ if op.is_elementwise() => elementwise(r, op, most),
+        Op::Reduce(op) => reduce(r, op),
+        Op::Normalize(_) | Op::FullyConnected(_) => on_rows(r, op),
+        &Op::Cumsum(Cumsum { input, axis, exclusive, reverse }) => {
+            Ok(r.along_axis(input, axis, |b, input| b.op(Cumsum { input, axis: 1, exclusive, reverse }))?)
+        }
+        &Op::ArgReduce(ArgReduce { kind, input, axis, to }) => {
+            let found = r.along_axis(input, axis, |b, input| {
+                b.op(ArgReduce { kind, input, axis: 1, to }).and_then(|found| b.expand_dims(found, 1))
+            })?;
+            Ok(r.squeeze(found, &[axis])?)
+        }
+        &Op::Concat(Concat { ref inputs, axis }) => Ok(r.along_axis(inputs[0], axis, |b, _| {
+            let runs = [axis, 1, b.rank(inputs[0]) - axis - 1];
+            let merged = inputs.iter().map(|&x| b.merge_axes(x, &runs)).collect::<Result<_>>()?;
+            b.concat(merged, 1)
+        })?),
+        Op::Gather(op) => super::indexing::gather_by_vector(r, op),
+        Op::Tile(tile) => {
+            let times = r.constant_integers(tile.multiples)?;
+            axis_by_axis(r, op, times.iter().map(|&times| times == 1).collect(), &[&[1]])
+        }
         Op::Transpose(op) => Ok(transpose(r, op)?),
         Op::MatMul(op) => matmul(r, op),
         Op::Slice(op) => {
@@ -25,6 +49,57 @@ pub(crate) fn lower(r: &mut Rewriter, op: &Op, most: usize) -> Rewrite {
         }
         _ => Err(Miss::Absent),
     }
+}
+
+/// Leading axes of size 1 come and go.
+pub(super) fn raise(r: &mut Rewriter, op: &Op, least: usize) -> Rewrite {
+    let (mut raised, mut operands) = (op.clone(), op.operands());
+    let rank = least.max(r.result_type().rank());
+    if op.is_elementwise() {
+        for operand in &mut operands {
+            *operand = r.raise_rank(*operand, rank)?;
+        }
+    } else {
+        // A result that has lost axes needs more of them in the input.
+        let added = least - r.rank(operands[0]).min(r.result_type().rank()).min(least);
+        pattern(added > 0)?;
+        match &mut raised {
+            Op::Normalize(_) | Op::FullyConnected(_) => (),
+            Op::Reduce(op) => op.axes.iter_mut().for_each(|axis| *axis += added),
+            Op::ArgReduce(ArgReduce { axis, .. }) | Op::Cumsum(Cumsum { axis, .. }) => *axis += added,
+            Op::Pad(_) | Op::MirrorPad(_) => operands[1] = r.pad(operands[1], &[[added as i64, 0], [0, 0]], 0.0)?,
+            _ => return Err(Miss::Absent),
+        }
+        let rank = r.rank(operands[0]) + added;
+        operands[0] = r.raise_rank(operands[0], rank)?;
+    }
+    let result = r.op(raised.with_leading_operands(&operands))?;
+    let added = Vec::from_iter(0..r.rank(result) - r.result_type().rank());
+    Ok(r.squeeze(result, &added)?)
+}
+
+/// For an op that acts along the last axis: the others become one.
+fn on_rows(r: &mut Rewriter, op: &Op) -> Rewrite {
+    let input = op.operands()[0];
+    let (rank, mut sizes) = (r.rank(input), r.sizes_of(input)?);
+    let rows = r.merge_axes(input, &[rank - 1, 1])?;
+    let result = r.op(op.with_leading_operands(&[rows]))?;
+    sizes[rank - 1] = r.size_of(result, 1)?;
+    Ok(r.reshape_to(result, &sizes)?)
+}
+
+/// Each run of reduced axes in turn becomes the width of one image.
+pub(super) fn reduce(r: &mut Rewriter, op: &Reduce) -> Rewrite {
+    guard(op.kind != ReduceKind::Mean || r.dtype(op.input).is_float(), "each step would round")?;
+    let mut x = op.input;
+    for run in op.axes.chunk_by(|a, b| a + 1 == *b) {
+        let mut sizes = r.sizes_of(x)?;
+        let image = r.merge_axes(x, &[0, run[0], run.len(), sizes.len() - run[0] - run.len()])?;
+        let reduced = r.reduce(op.kind, image, &[2], true)?;
+        run.iter().for_each(|&axis| sizes[axis] = r.scalar(DType::I32, 1.0));
+        x = r.reshape_to(reduced, &sizes)?;
+    }
+    Ok(r.squeeze(x, if op.keep_dims { &[] } else { &op.axes })?)
 }
 
 /// The shape that all of `values` broadcast to, less their last `skipped` axes.
@@ -46,7 +121,7 @@ fn elementwise(r: &mut Rewriter, op: &Op, most: usize) -> Rewrite {
         .into_iter()
         .map(|operand| r.raise_rank(operand, result.rank()))
         .collect::<Result<Values>>()?;
-    let pattern = |axis: usize| -> Option<Vec<bool>> {
+    let spread = |axis: usize| -> Option<Vec<bool>> {
         let sizes = operands.iter().map(|&operand| &r.shape(operand)[axis]);
         sizes
             .map(|size| (size.is(1) || size.same_as(&result.shape[axis])).then(|| size.is(1)))
@@ -54,7 +129,7 @@ fn elementwise(r: &mut Rewriter, op: &Op, most: usize) -> Rewrite {
     };
     let axes: Vec<usize> = (0..result.rank()).collect();
     let runs: Vec<usize> = axes
-        .chunk_by(|&a, &b| pattern(a).is_some() && pattern(a) == pattern(b))
+        .chunk_by(|&a, &b| spread(a).is_some() && spread(a) == spread(b))
         .map(<[_]>::len)
         .collect();
     if runs.len() > most {
@@ -67,7 +142,7 @@ fn elementwise(r: &mut Rewriter, op: &Op, most: usize) -> Rewrite {
 }
 
 /// Broadcasts the operands in full, and makes them vectors.
-pub(crate) fn flatten_elementwise(r: &mut Rewriter, op: &Op) -> Rewrite {
+pub(super) fn flatten_elementwise(r: &mut Rewriter, op: &Op) -> Rewrite {
     let (shape, mut flat) = (common_shape(r, &op.operands(), 0)?, Values::new());
     for input in op.operands() {
         let whole = r.op(BroadcastTo { input, shape })?;
@@ -100,7 +175,7 @@ fn transpose(b: &mut Builder, op: &Transpose) -> Result<Value> {
 }
 
 /// One batch axis stands for all.
-fn matmul(r: &mut Rewriter, op: &MatMul) -> Rewrite {
+pub(super) fn matmul(r: &mut Rewriter, op: &MatMul) -> Rewrite {
     let batch = common_shape(r, &[op.lhs, op.rhs], 2)?;
     let matrix_sizes =
         |b: &mut Builder, x: Value| Ok::<_, Miss>(b.sizes_of(x)?.split_off(b.rank(x) - 2));

@@ -1,58 +1,16 @@
 //! Ops that LiteRT moves elements with, from reshapes, broadcasts and gathers.
 
 use litesmith_ir::ops::*;
-use litesmith_ir::rewrite::{Rewrite, Rewriter, Rule, pattern};
-use litesmith_ir::{DType, Dim, Result, Value, rules};
-
-pub(super) fn rules() -> Vec<Rule<'static>> {
-    rules![
-        gather_single_indices,
-        spell_out_tile,
-        spell_out_blocks,
-        spell_out_mirror_pad,
-        spell_out_one_hot,
-        spell_out_resize
-    ]
-}
+use litesmith_ir::rewrite::{Rewrite, Rewriter};
+use litesmith_ir::{DType, Result, Value};
 
 /// One element of a vector or a matrix of sizes, as an `i32` scalar.
-fn size_at(r: &mut Rewriter, sizes: Value, index: usize) -> Result<Value> {
+pub(crate) fn size_at(r: &mut Rewriter, sizes: Value, index: usize) -> Result<Value> {
     let flat = r.reshape(sizes, &[-1])?;
     r.index_axis(flat, 0, index as i64).and_then(|size| r.build(size.cast(DType::I32)))
 }
 
-/// reshape(x[i:j])  =>  reshape(gather(x, [i])), if the shape shows that one index is taken.
-fn gather_single_indices(r: &mut Rewriter, op: &Op) -> Rewrite {
-    pattern(matches!(op, Op::Squeeze(_) | Op::Reshape(_)))?;
-    let slice: Slice = r.def(op.operands()[0])?;
-    pattern([slice.begin, slice.end].iter().all(|&bounds| r.dtype(bounds) == DType::I32))?;
-    let spans = slice.spans(&***r)?;
-    let is_picked = |axis: usize| spans[axis].count == Dim::Unknown && spans[axis].step.is(1);
-    let others = Dim::product(
-        (0..spans.len()).filter(|&axis| !is_picked(axis)).map(|axis| &spans[axis].count),
-    );
-    pattern(
-        (0..spans.len()).any(is_picked)
-            && !others.is(0)
-            && others.same_as(&r.result_type().element_count()),
-    )?;
-    let (mut input, mut bounds) = (slice.input, [Vec::new(), Vec::new()]);
-    for axis in 0..spans.len() {
-        let mut ends = [size_at(r, slice.begin, axis)?, size_at(r, slice.end, axis)?];
-        if is_picked(axis) {
-            let (begin, size) = (ends[0], r.size_of(input, axis)?);
-            let index = r.build(begin.below(0.0).select((begin + size).at_least(0.0), begin))?;
-            input = r.expand_dims(index, 0).and_then(|indices| r.gather(input, indices, axis))?;
-            ends = [0.0, 1.0].map(|end| r.scalar(DType::I32, end));
-        }
-        bounds.iter_mut().zip(ends).for_each(|(bounds, end)| bounds.push(end));
-    }
-    let (begin, end) = (r.join_sizes(&bounds[0])?, r.join_sizes(&bounds[1])?);
-    let part = r.op(Slice { input, begin, end, ..slice })?;
-    Ok(r.op(op.with_leading_operands(&[part]))?)
-}
-
-fn spell_out_tile(r: &mut Rewriter, op: &Tile) -> Rewrite {
+pub(crate) fn spell_out_tile(r: &mut Rewriter, op: &Tile) -> Rewrite {
     let mut x = op.input;
     for axis in 0..r.rank(x) {
         let times = size_at(r, op.multiples, axis)?;
@@ -66,7 +24,7 @@ fn spell_out_tile(r: &mut Rewriter, op: &Tile) -> Rewrite {
     Ok(x)
 }
 
-fn spell_out_blocks(r: &mut Rewriter, op: &Blocks) -> Rewrite {
+pub(crate) fn spell_out_blocks(r: &mut Rewriter, op: &Blocks) -> Rewrite {
     let (split, runs) = match op.kind {
         BlockKind::DepthToSpace => {
             let (mut sizes, block) = (r.sizes_of(op.input)?, r.scalar(DType::I32, op.block as f64));
@@ -83,7 +41,7 @@ fn spell_out_blocks(r: &mut Rewriter, op: &Blocks) -> Rewrite {
     Ok(r.merge_axes(swapped, &runs)?)
 }
 
-fn spell_out_mirror_pad(r: &mut Rewriter, op: &MirrorPad) -> Rewrite {
+pub(crate) fn spell_out_mirror_pad(r: &mut Rewriter, op: &MirrorPad) -> Rewrite {
     let (mut x, edge) = (op.input, f64::from(op.repeat_edge));
     for axis in 0..r.rank(x) {
         let (before, after) =
@@ -99,7 +57,7 @@ fn spell_out_mirror_pad(r: &mut Rewriter, op: &MirrorPad) -> Rewrite {
     Ok(x)
 }
 
-fn spell_out_one_hot(r: &mut Rewriter, op: &OneHot) -> Rewrite {
+pub(crate) fn spell_out_one_hot(r: &mut Rewriter, op: &OneHot) -> Rewrite {
     let classes = size_at(r, op.depth, 0).and_then(|depth| r.count_up_to(depth))?;
     let inner = r.rank(op.indices) - op.axis;
     let (classes, indices) = (r.append_axes(classes, inner)?, r.expand_dims(op.indices, op.axis)?);
@@ -108,7 +66,7 @@ fn spell_out_one_hot(r: &mut Rewriter, op: &OneHot) -> Rewrite {
 }
 
 /// Columns, then rows, with the positions rounded just as the kernel rounds them.
-fn spell_out_resize(r: &mut Rewriter, op: &Resize) -> Rewrite {
+pub(crate) fn spell_out_resize(r: &mut Rewriter, op: &Resize) -> Rewrite {
     let (mut x, shift) = (op.input, if op.half_pixel { 0.5 } else { 0.0 });
     for axis in [2, 1] {
         let (from, to) = (r.size_of(x, axis)?, size_at(r, op.size, axis - 1)?);

@@ -1,0 +1,45 @@
+//! Matrix products, in the forms that a device takes.
+
+use litesmith_ir::ops::*;
+use litesmith_ir::rewrite::{Miss, Rewrite, Rewriter, guard, pattern};
+
+use crate::device::Device;
+use crate::obstacle::Obstacle;
+
+/// a b  =>  (b' a')', which puts a constant on the right.
+pub(super) fn swap_factors(r: &mut Rewriter, op: &MatMul) -> Rewrite {
+    guard(!r.is_weight(op.rhs), "both operands are constants")?;
+    let lhs = if op.transpose_rhs { op.rhs } else { r.swap_last_axes(op.rhs)? };
+    let rhs = if op.transpose_lhs { op.lhs } else { r.swap_last_axes(op.lhs)? };
+    let product = r.matmul(lhs, rhs)?;
+    Ok(r.swap_last_axes(product)?)
+}
+
+/// For a layer whose weights are computed.
+pub(super) fn dense_as_matmul(r: &mut Rewriter, op: &FullyConnected) -> Rewrite {
+    let (rank, mut sizes) = (r.rank(op.input), r.sizes_of(op.input)?);
+    let lhs = r.merge_axes(op.input, &[rank - 1, 1])?;
+    let product = r.op(MatMul { lhs, rhs: op.filter, transpose_lhs: false, transpose_rhs: true })?;
+    let rows = r.build(product + op.bias)?;
+    sizes[rank - 1] = r.size_of(rows, 1)?;
+    Ok(r.reshape_to(rows, &sizes)?)
+}
+
+impl Device {
+    /// Convolutions could round their inputs on the fly, with a scale for each output, long before
+    /// fully connected layers could. Each row becomes an image of one pixel.
+    pub(super) fn dense_as_convolution(&self, r: &mut Rewriter, op: &FullyConnected) -> Rewrite {
+        let FullyConnected { input, filter, bias, activation } = *op;
+        let grid = r.type_of(filter).quantization.clone().ok_or(Miss::Absent)?;
+        let weights = r.constant(filter).cloned().ok_or(Miss::Absent)?;
+        pattern(!r.type_of(input).is_quantized() && grid.bits.is_none())?;
+        pattern(matches!(self.refuses(r)?, Obstacle::TooNew(_)))?;
+        let (rank, mut sizes, shape) = (r.rank(input), r.sizes_of(input)?, weights.shape());
+        let filter = r.quantized_literal(weights.reshaped(&[shape[0], 1, 1, shape[1]]), Some(grid));
+        let input = r.merge_axes(input, &[rank - 1, 0, 0, 1])?;
+        let (stride, dilation, padding) = ([1, 1], [1, 1], Padding::Valid);
+        let pixels = r.op(Conv { input, filter, bias, stride, dilation, padding, activation })?;
+        sizes[rank - 1] = r.size_of(pixels, 3)?;
+        Ok(r.reshape_to(pixels, &sizes)?)
+    }
+}

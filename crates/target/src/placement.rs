@@ -1,0 +1,94 @@
+//! Where each op of a module runs, and how long a call takes.
+
+use std::collections::HashSet;
+
+use litesmith_ir::{Diagnostic, Graph, Module, Node, Origin};
+
+use crate::Target;
+use crate::device::Device;
+
+#[derive(Debug)]
+pub struct Placed {
+    pub op: &'static str,
+    pub origin: Origin,
+    /// None if not even the processor runs it.
+    pub device: Option<String>,
+    /// Each device that comes before that one, and why it does not take the op.
+    pub passed_over: Vec<(String, Diagnostic)>,
+    pub nanoseconds: f64,
+}
+
+#[derive(Debug, Default)]
+pub struct Placement {
+    /// In the order in which they run. A loop's body counts once.
+    pub ops: Vec<Placed>,
+    /// How often control passes from one device to another, once a call has started.
+    pub handovers: usize,
+    /// For one call of every signature, with transfers.
+    pub nanoseconds: f64,
+    /// Whether every cost that went into the time was measured.
+    pub measured: bool,
+}
+
+impl Target {
+    /// What no listed device takes falls to the processor, as it would in the runtime.
+    pub fn place(&self, module: &Module) -> Placement {
+        let mut devices = self.devices.clone();
+        if !self.last().is_host() {
+            devices.push(Device { oldest: self.last().oldest, ..self.last().host().clone() });
+        }
+        let mut placement = Placement { measured: true, ..Placement::default() };
+        for function in &module.functions {
+            placement.add(&function.graph, &devices);
+        }
+        placement
+    }
+}
+
+/// The index of the first device that takes the node.
+pub(crate) fn first_taker(devices: &[Device], graph: &Graph, node: Node) -> Option<usize> {
+    devices.iter().position(|device| device.obstacle(graph, node).is_none())
+}
+
+impl Placement {
+    fn add(&mut self, graph: &Graph, devices: &[Device]) {
+        let host = devices.len() - 1;
+        // For each value: the device that holds it, and how many handovers must come before it.
+        let mut homes = vec![(host, 0); graph.value_count()];
+        let (mut moved, mut longest, mut used) = (HashSet::new(), 0, HashSet::new());
+        for node in graph.schedule() {
+            let (op, taker) = (graph.op_of(node), first_taker(devices, graph, node));
+            let index = taker.unwrap_or(host);
+            let (costs, mut handovers) = (&devices[index].costs, 0);
+            for operand in op.operands().into_iter().filter(|&x| graph.constant(x).is_none()) {
+                let (home, before) = homes[operand.index()];
+                let crosses = home != index && graph.producer(operand).is_some();
+                handovers = handovers.max(before + usize::from(crosses));
+                if home != index && moved.insert((operand, index)) {
+                    self.nanoseconds += costs.of_transfer(graph, operand) + devices[home].costs.of_transfer(graph, operand);
+                }
+            }
+            graph.results(node).iter().for_each(|result| homes[result.index()] = (index, handovers));
+            longest = longest.max(handovers);
+            used.insert(index);
+            let why_not = |device: &Device| Some((device.name.clone(), device.obstacle(graph, node)?.describe(op)));
+            let placed = Placed {
+                op: op.name(),
+                origin: graph.origin_of(node).clone(),
+                device: taker.map(|index| devices[index].name.clone()),
+                passed_over: devices.iter().map_while(why_not).collect(),
+                nanoseconds: costs.of_node(graph, node),
+            };
+            self.nanoseconds += placed.nanoseconds;
+            self.measured &= costs.measured;
+            self.ops.push(placed);
+            op.written_regions().iter().for_each(|region| self.add(region, devices));
+        }
+        for &output in graph.outputs() {
+            self.nanoseconds += devices[homes[output.index()].0].costs.of_transfer(graph, output);
+        }
+        let slowest = used.iter().map(|&index| devices[index].costs.handover).fold(0.0, f64::max);
+        self.nanoseconds += slowest * (longest + 2) as f64;
+        self.handovers += longest;
+    }
+}
