@@ -288,7 +288,7 @@ impl Graph {
     }
 
     /// The live nodes that were made after the graph had `count`.
-    pub(crate) fn nodes_since(&self, count: usize) -> Vec<Node> {
+    pub fn nodes_since(&self, count: usize) -> Vec<Node> {
         (count..self.nodes.len())
             .map(|index| Node(index as u32))
             .filter(|&n| self.is_live(n))

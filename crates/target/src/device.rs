@@ -164,11 +164,14 @@ impl Device {
             return Some(Obstacle::HighRank(kernel.most_rank));
         }
         let is_computed = |&&value: &&Value| graph.constant(value).is_none();
-        if data.iter().filter(is_computed).chain(results).any(|&value| graph.rank(value) < kernel.least_rank) {
+        // A reduction that ends the graph may give a scalar, which no reshape could.
+        let made = results.iter().filter(|&&result| op.tag() != Tag::Reduce || graph.users(result).next().is_some());
+if data.iter().filter(is_computed).chain(made).any(|&value| graph.rank(value) < kernel.least_rank) {
             return Some(Obstacle::LowRank(kernel.least_rank));
         }
         let passed = kernel.limits.iter().find(|(limit, most)| limit.measure(graph, op) > *most);
-        let unmet = || kernel.needs.iter().find(|need| !need.is_met(graph, node)).copied();
+        let holds = |need: &&Need| !(self.expects_integers && **need == Need::Unmerged);
+        let unmet = || kernel.needs.iter().filter(holds).find(|need| !need.is_met(graph, node)).copied();
         passed.map(|&(limit, most)| Obstacle::Limit(limit, most)).or_else(|| unmet().map(Obstacle::Need))
     }
 

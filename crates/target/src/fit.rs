@@ -10,7 +10,7 @@ pub(crate) mod movement;
 mod ranks;
 
 use litesmith_ir::ops::*;
-use litesmith_ir::rewrite::{Match, Miss, Rewrite, Rewriter, Rule, pattern};
+use litesmith_ir::rewrite::{Match, Miss, Rewrite, Rewriter, Rule, guard, pattern};
 use litesmith_ir::{DType, Graph, Node, Value, Values, rules};
 
 use crate::device::{Device, data_operands};
@@ -61,7 +61,8 @@ impl Device {
                 spell_out_product,
                 spell_out_cumsum,
                 spell_out_top_k,
-                spell_out_arg_reduce,
+                negate_arg_min,
+select_by_multiplying,
                 spell_out_blocks,
                 spell_out_mirror_pad,
                 spell_out_one_hot,
@@ -83,7 +84,10 @@ impl Device {
     /// The same op, in the form that the kernel asks for.
     fn meet_need(&self, r: &mut Rewriter, op: &Op) -> Rewrite {
         let Obstacle::Need(need) = self.refuses(r)? else { return Err(Miss::Absent) };
-        match (need, op) {
+                self.unless_refused_alike(r, |r| match (need, op) {
+            (Need::Unmerged, _) => layers::keep_apart(r, op),
+            (Need::EvenPadding | Need::NoPadding, Op::TransposeConv(op)) => layers::crop_afterwards(r, op),
+            (Need::WholeBatch, _) => ranks::lower(r, op, 4),
             (Need::FourAxesToBroadcast, _) => ranks::raise(r, op, 4),
             (Need::EqualShapes, _) => indexing::broadcast_operands(r, op),
             (Need::ComputedCondition, Op::Select(op)) => indexing::select_by_gathering(r, op),
@@ -95,7 +99,16 @@ impl Device {
             (Need::ConstantWeights, Op::FullyConnected(op)) => layers::dense_as_matmul(r, op),
             (Need::OneImage | Need::ImageSides, Op::Reduce(op)) => ranks::reduce(r, op),
             _ => Err(Miss::Absent),
-        }
+        })
+    }
+
+    /// A rewrite that makes the same op with the same obstacle would never end.
+    fn unless_refused_alike(&self, r: &mut Rewriter, rewrite: impl FnOnce(&mut Rewriter) -> Rewrite) -> Rewrite {
+        let (first_new, obstacle, tag) = (r.node_count(), self.refuses(r)?, r.op_of(r.root()).tag());
+        let result = rewrite(r)?;
+        let is_alike = |&node: &Node| r.op_of(node).tag() == tag && self.obstacle(r, node) == Some(obstacle);
+        guard(!r.nodes_since(first_new).iter().any(is_alike), "the other form is refused too")?;
+        Ok(result)
     }
 
     /// Integers that a device can only divide towards zero.
@@ -158,8 +171,8 @@ impl Device {
         let obstacle = self.refuses(r)?;
         pattern(grids::survives_reshaping(r, op))?;
         match obstacle {
-            Obstacle::HighRank(most) => ranks::lower(r, op, most),
-            Obstacle::LowRank(least) => ranks::raise(r, op, least),
+                        Obstacle::HighRank(most) => self.unless_refused_alike(r, |r| ranks::lower(r, op, most)),
+            Obstacle::LowRank(least) => self.unless_refused_alike(r, |r| ranks::raise(r, op, least)),
             Obstacle::Form(_) if matches!(op, Op::Binary(Binary { kind: BinaryKind::Atan2, .. })) => {
                 ranks::flatten_elementwise(r, op)
             }

@@ -49,6 +49,7 @@ pub(crate) enum Need {
     OneScale,
     NoActivation,
     NoPadding,
+    EvenPadding,
     EqualStrides,
     EqualShapes,
     FourAxesToBroadcast,
@@ -64,6 +65,10 @@ pub(crate) enum Need {
     OneImage,
     ImageSides,
     Doubling,
+    GentleSlope,
+    WholeBatch,
+    ConstantStart,
+    Unmerged,
 }
 
 impl Need {
@@ -76,6 +81,11 @@ impl Need {
             Self::OneScale => "with several scales or fewer than 8 bits",
             Self::NoActivation => "with an activation",
             Self::NoPadding => "with padding",
+            Self::EvenPadding => "with more padding on one side",
+            Self::GentleSlope => "with a slope outside 0 to 1",
+            Self::WholeBatch => "along its first axis",
+            Self::ConstantStart => "from a start that is computed",
+            Self::Unmerged => "that it would merge wrongly with the op before it",
             Self::EqualStrides => "with unequal strides",
             Self::EqualShapes => "that broadcasts",
             Self::FourAxesToBroadcast => "that broadcasts below rank 4",
@@ -99,7 +109,7 @@ impl Need {
         let operands = op.operands();
         let is_constant = |value: Value| graph.constant(value).is_some();
         let is_number = |value: Value| is_constant(value) && graph.rank(value) == 0;
-        let is_whole = |value: Value| graph.type_of(value).same_shape(result);
+        let is_whole = |value: Value| stored_alike(graph.shape(value), &result.shape);
         let is_channels = |value: Value| {
             is_constant(value) && matches!(graph.shape(value), [size] if size.same_as(&result.channels()))
         };
@@ -133,14 +143,14 @@ impl Need {
             }
             (Self::FourAxesToBroadcast, _) if op.is_elementwise() => {
                 operands.iter().all(|&x| graph.rank(x) == 4)
-                    || operands.iter().all(|&x| is_whole(x) || is_number(x) || is_channels(x))
+                    || operands.iter().all(|&x| is_whole(x) && !is_constant(x) || is_number(x) || is_channels(x))
                         && operands.iter().any(|&x| is_whole(x))
             }
             (Self::ComputedCondition, Op::Select(op)) => !is_constant(op.condition),
             (Self::ChannelSlopes, Op::Binary(op)) => is_channels(op.rhs),
             (Self::EqualBatches, Op::MatMul(op)) => {
                 let [lhs, rhs] = [op.lhs, op.rhs].map(|x| &graph.shape(x)[..graph.rank(x) - 2]);
-                lhs.len() == rhs.len() && lhs.iter().zip(rhs).all(|(a, b)| a.same_as(b))
+                stored_alike(lhs, rhs)
             }
             (Self::Forward, Op::Slice(op)) => steps_are(op, |step| step > 0),
             (Self::Forward, Op::Cumsum(op)) => !op.reverse && !op.exclusive,
@@ -170,8 +180,51 @@ impl Need {
                 let only_twice = op.half_pixel && op.kind == ResizeKind::Bilinear;
                 scales(2) || !only_twice && (scales(4) || scales(8))
             }
+            (Self::EvenPadding, Op::TransposeConv(op)) => {
+                overhang(graph, op).is_some_and(|sides| sides.iter().all(|side| side % 2 == 0))
+            }
+            (Self::GentleSlope, Op::LeakyRelu(op)) => (0.0..=1.0).contains(&op.alpha.0),
+            (Self::WholeBatch, Op::Pad(_) | Op::MirrorPad(_)) => graph.shape(operands[0]).first() == result.shape.first(),
+            (Self::ConstantStart, Op::Extract(op)) => is_constant(op.begin),
+            (Self::Unmerged, _) => !operands.iter().any(|&x| is_merged_wrongly(graph, op, x)),
             _ => true,
         }
+    }
+}
+
+/// Whether two shapes are equal as the file stores them.
+fn stored_alike(a: &[Dim], b: &[Dim]) -> bool {
+    let alike = |(a, b): (&Dim, &Dim)| a.with_symbols_at(1).is_some_and(|size| Some(size) == b.with_symbols_at(1));
+    a.len() == b.len() && a.iter().zip(b).all(alike)
+}
+
+/// How many rows and columns a transposed convolution computes beyond its result.
+pub(crate) fn overhang(graph: &Graph, op: &TransposeConv) -> Option<[i64; 2]> {
+    let result = graph.tracked(op.shape)?;
+    let side = |axis: usize| {
+        let last_start = (graph.shape(op.input)[axis].clone() - 1) * op.stride[axis - 1];
+        let beyond = last_start + graph.shape(op.filter)[axis].clone() - result[axis].clone();
+        beyond.fixed().map(|beyond| beyond.max(0))
+    };
+    Some([side(1)?, side(2)?])
+}
+
+/// The GPU accelerator joins an op with the one that computes its `operand`, if no third op reads
+/// that. It then pads with zeros whatever the fill, leaves padding out of pools, and overwrites the
+/// operand even if it is an output. It keeps roundings, which come between the two.
+pub(crate) fn is_merged_wrongly(graph: &Graph, op: &Op, operand: Value) -> bool {
+    let Some(producer) = graph.producer(operand).map(|node| graph.op_of(node)) else { return false };
+    if graph.dtype(operand) != DType::F32 || graph.users(operand).nth(1).is_some() {
+        return false;
+    }
+    let is_linear = |op: &Op| {
+        op.weights().is_some() || matches!(op, Op::Binary(Binary { kind: BinaryKind::Add | BinaryKind::Sub | BinaryKind::Mul, .. }))
+    };
+    let is_output = graph.use_count(operand) > 1;
+    match (producer, op) {
+        (Op::Pad(_), Op::Pool(_)) => true,
+        (Op::Pad(pad), _) => is_linear(op) && (is_output || graph.splat(pad.fill) != Some(0.0)),
+        _ => is_output && is_linear(producer) && is_linear(op),
     }
 }
 

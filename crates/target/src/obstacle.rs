@@ -5,6 +5,8 @@ use litesmith_ir::{DType, Diagnostic, Op, error};
 use crate::Release;
 use crate::needs::{Limit, Need};
 
+const FIX_SIZES: &str = "fix open sizes with `--input-shape`";
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Obstacle {
     NoKernel,
@@ -31,7 +33,7 @@ impl Obstacle {
             Self::NoKernel => error!("no kernel for {name}").help_if(
                 matches!(op, Op::AllReduce(_)),
                 "write StableHLO, or export the model for one device",
-            ),
+            ).help_if(matches!(op, Op::Shape(_) | Op::ExpandDims(_) | Op::Squeeze(_)), FIX_SIZES),
             Self::Type(dtype, true) => error!("no kernel for {name} on quantized {dtype}")
                 .help("quantize the float model for this target"),
             Self::Type(DType::F32, _) => error!("no kernel for {name} on f32")
@@ -45,7 +47,7 @@ impl Obstacle {
             Self::Limit(limit, most) => error!("no kernel for {name} with {} over {most}", limit.noun()),
             Self::Need(need) => error!("no kernel for {name} {}", need.otherwise()),
             Self::ChangingShape => error!("no kernel for {name} with sizes that are computed as it runs")
-                .help("fix open sizes with `--input-shape`"),
+                .help(FIX_SIZES),
             Self::TooNew(first) => error!("no kernel for this {name} before release {first}")
                 .help("raise `--runtime-version`"),
             Self::Form(form) => error!("no kernel for {name} {form}"),

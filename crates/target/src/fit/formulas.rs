@@ -148,6 +148,19 @@ pub(crate) fn spell_out_angle(r: &mut Rewriter, op: &Binary) -> Rewrite {
     Ok(r.build(is_negative(y).select(-half, half))?)
 }
 
+/// arg_min(x)  =>  arg_max(-x)
+pub(crate) fn negate_arg_min(r: &mut Rewriter, op: &ArgReduce) -> Rewrite {
+    pattern(op.kind == ArgKind::Min && r.dtype(op.input) == DType::F32)?;
+    let input = r.build(-op.input)?;
+    Ok(r.op(ArgReduce { kind: ArgKind::Max, input, ..*op })?)
+}
+
+/// Exact for integers, since a difference that overflows does so again on the way back.
+pub(crate) fn select_by_multiplying(r: &mut Rewriter, op: &Select) -> Rewrite {
+    pattern(r.dtype(op.on_true) == DType::I32)?;
+    Ok(r.build(op.on_false + (op.on_true - op.on_false) * op.condition.cast(DType::I32))?)
+}
+
 /// any(x)  =>  max(x) > 0, and all(x)  =>  min(x) > 0
 pub(crate) fn spell_out_logical_reduce(r: &mut Rewriter, op: &Reduce) -> Rewrite {
     let kind = match op.kind {

@@ -1,9 +1,10 @@
-//! Matrix products, in the forms that a device takes.
+//! Convolutions and matrix products, in the forms that a device takes.
 
 use litesmith_ir::ops::*;
 use litesmith_ir::rewrite::{Miss, Rewrite, Rewriter, guard, pattern};
 
 use crate::device::Device;
+use crate::needs::{is_merged_wrongly, overhang};
 use crate::obstacle::Obstacle;
 
 /// a b  =>  (b' a')', which puts a constant on the right.
@@ -23,6 +24,28 @@ pub(super) fn dense_as_matmul(r: &mut Rewriter, op: &FullyConnected) -> Rewrite 
     let rows = r.build(product + op.bias)?;
     sizes[rank - 1] = r.size_of(rows, 1)?;
     Ok(r.reshape_to(rows, &sizes)?)
+}
+
+/// Two negations change no number, and a GPU does them on the way.
+pub(super) fn keep_apart(r: &mut Rewriter, op: &Op) -> Rewrite {
+    let mut operands = op.operands();
+    for operand in &mut operands {
+        if is_merged_wrongly(r, op, *operand) {
+            *operand = r.build(-(-*operand))?;
+        }
+    }
+    Ok(r.op(op.with_leading_operands(&operands))?)
+}
+
+/// A transposed convolution computes all of its rows and columns, and a slice drops the padding.
+pub(super) fn crop_afterwards(r: &mut Rewriter, op: &TransposeConv) -> Rewrite {
+    let [rows, columns] = overhang(r, op).ok_or(Miss::Guard("the padding depends on an open size"))?;
+    let extra = r.vector(&[0, rows, columns, 0]);
+    let shape = r.build(op.shape + extra)?;
+    let input = r.op(TransposeConv { shape, padding: Padding::Valid, ..*op })?;
+    let end = |side: i64| if side == 0 { Span::open_bounds(1)[1] } else { side / 2 - side };
+    let [begin, end, step] = [[0, rows / 2, columns / 2, 0], [0, rows, columns, 0].map(end), [1; 4]].map(|bounds| r.vector(&bounds));
+    Ok(r.op(Slice { input, begin, end, step })?)
 }
 
 impl Device {
