@@ -3,7 +3,7 @@
 pub(crate) mod formulas;
 mod fusion;
 mod grids;
-mod indexing;
+pub(crate) mod indexing;
 mod layers;
 mod longs;
 pub(crate) mod movement;
@@ -45,10 +45,13 @@ macro_rules! methods {
 impl Device {
     /// In the order of preference. Each fires only at an op that the device refuses.
     fn remedies(&self) -> Vec<Rule<'_>> {
-        let mut rules = methods![self: split_activation, narrow_long_integers, decompose, widen_elements, move_strings_by_index];
-        let for_grids = methods![self: reshape_to_fit, blocks_to_rows, take_apart, dense_as_convolution, split_concat];
-        rules.extend(for_grids.into_iter().map(Rule::also_quantized));
-        if self.narrows_cpu() || self.oldest.is_some() {
+        let for_grids = |rules: Vec<_>| rules.into_iter().map(Rule::also_quantized);
+        let is_narrow = self.narrows_cpu() || self.oldest.is_some();
+        let mut rules = if is_narrow { methods![self: split_activation] } else { Vec::new() };
+        rules.extend(methods![self: narrow_long_integers, decompose, widen_elements, move_strings_by_index]);
+        rules.extend(for_grids(methods![self: reshape_to_fit, blocks_to_rows]));
+        if is_narrow {
+            rules.extend(for_grids(methods![self: take_apart, dense_as_convolution, split_concat]));
             rules.extend(methods![self: meet_need, floor_by_truncating, avoid_division]);
             let missing = rules![
                 spell_out_activation,
@@ -71,9 +74,8 @@ select_by_multiplying,
             let missing = missing.into_iter().chain(indexing::rules());
             rules.extend(missing.map(|rule| rule.only_where(|r| self.refuses(r).is_ok())));
         }
-        rules.extend(methods![self: compute_in_floats].into_iter().map(Rule::also_quantized));
-        rules.push(Rule::new("broadcast_by_tiling", indexing::broadcast_by_tiling).only_where(|r| self.refuses(r).is_ok()));
-        rules
+        rules.extend(for_grids(methods![self: compute_in_floats]));
+rules
     }
 
     /// Why the device refuses the op that is being rewritten.

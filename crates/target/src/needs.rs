@@ -67,7 +67,8 @@ pub(crate) enum Need {
     Doubling,
     GentleSlope,
     WholeBatch,
-    ConstantStart,
+        ConstantStart,
+    NoScalarResult,
     Unmerged,
 }
 
@@ -85,7 +86,8 @@ impl Need {
             Self::GentleSlope => "with a slope outside 0 to 1",
             Self::WholeBatch => "along its first axis",
             Self::ConstantStart => "from a start that is computed",
-            Self::Unmerged => "that it would merge wrongly with the op before it",
+            Self::NoScalarResult => "that gives a scalar",
+Self::Unmerged => "that it would merge wrongly with the op before it",
             Self::EqualStrides => "with unequal strides",
             Self::EqualShapes => "that broadcasts",
             Self::FourAxesToBroadcast => "that broadcasts below rank 4",
@@ -111,7 +113,7 @@ impl Need {
         let is_number = |value: Value| is_constant(value) && graph.rank(value) == 0;
         let is_whole = |value: Value| stored_alike(graph.shape(value), &result.shape);
         let is_channels = |value: Value| {
-            is_constant(value) && matches!(graph.shape(value), [size] if size.same_as(&result.channels()))
+            is_constant(value) && result.rank() > 1 && matches!(graph.shape(value), [size] if size.same_as(&result.channels()))
         };
         let steps_are = |op: &Slice, fine: fn(i64) -> bool| {
             graph.integers(op.step).is_some_and(|steps| steps.into_iter().all(fine))
@@ -186,7 +188,8 @@ impl Need {
             (Self::GentleSlope, Op::LeakyRelu(op)) => (0.0..=1.0).contains(&op.alpha.0),
             (Self::WholeBatch, Op::Pad(_) | Op::MirrorPad(_)) => graph.shape(operands[0]).first() == result.shape.first(),
             (Self::ConstantStart, Op::Extract(op)) => is_constant(op.begin),
-            (Self::Unmerged, _) => !operands.iter().any(|&x| is_merged_wrongly(graph, op, x)),
+            (Self::NoScalarResult, _) => result.rank() > 0,
+(Self::Unmerged, _) => !operands.iter().any(|&x| is_merged_wrongly(graph, op, x)),
             _ => true,
         }
     }

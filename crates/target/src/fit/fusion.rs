@@ -5,6 +5,8 @@ use litesmith_ir::rewrite::{Match, Miss, Rewrite, Rewriter, Rule, guard, pattern
 use litesmith_ir::{DType, Values};
 
 use crate::device::Device;
+use crate::needs::Need;
+use crate::obstacle::Obstacle;
 
 pub(crate) fn fusing(devices: &[Device]) -> Vec<Rule<'_>> {
     let fuse = Rule::new("fuse_activation", |r, unary| fuse_activation(r, unary, devices));
@@ -42,7 +44,8 @@ impl Device {
         let mut plain = op.clone();
         let activation = std::mem::replace(plain.activation_mut().ok_or(Miss::Absent)?, Activation::None);
         let kind = UnaryKind::from_name(activation.name()).ok_or(Miss::Absent)?;
-        self.refuses(r)?;
+        // That obstacle hides while both forms of the op exist, so the two would be joined again.
+        pattern(self.refuses(r)? != Obstacle::Need(Need::Unmerged))?;
         let input = r.op(plain)?;
         Ok(r.op(Unary { kind, input })?)
     }

@@ -9,7 +9,7 @@ use litesmith_ir::{DType, Dim, Tensor, Value, rules};
 const MOST_PARTS: usize = 64;
 
 pub(super) fn rules() -> Vec<Rule<'static>> {
-    rules![tile_by_joining, extract_by_gathering, flatten_gather_nd, gather_by_slicing]
+    rules![broadcast_by_tiling, tile_by_joining, extract_by_gathering, flatten_gather_nd, gather_by_slicing]
 }
 
 /// How often each axis has to be repeated to broadcast, if that is fixed.
@@ -19,7 +19,7 @@ fn repeats(own: &[Dim], whole: &[Dim]) -> Option<Vec<i64>> {
 }
 
 /// broadcast_to(x, shape)  =>  tile(x, shape / shape(x))
-pub(super) fn broadcast_by_tiling(r: &mut Rewriter, op: &BroadcastTo) -> Rewrite {
+pub(crate) fn broadcast_by_tiling(r: &mut Rewriter, op: &BroadcastTo) -> Rewrite {
     let shape = r.result_type().shape;
     let input = r.raise_rank(op.input, shape.len())?;
         let multiples = match repeats(r.shape(input), &shape) {

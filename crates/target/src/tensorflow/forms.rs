@@ -5,9 +5,13 @@ use litesmith_ir::rewrite::{Miss, Rewrite, Rewriter, Rule, pattern};
 use litesmith_ir::{DType, Value, rules};
 
 use crate::fit::formulas::spell_out_activation;
+use crate::fit::indexing::broadcast_by_tiling;
 
 pub(super) fn rules() -> Vec<Rule<'static>> {
-    rules![empty_result, spell_out_activation, unsigned_sign, plain_depthwise]
+    let mut rules = rules![empty_result, spell_out_activation, unsigned_sign, plain_depthwise];
+    // Unlike broadcasts, tiles take any rank.
+    rules.extend(rules![broadcast_by_tiling].into_iter().map(|rule| rule.only_where(|r| r.result_type().rank() > 5)));
+    rules
 }
 
 /// Several kernels refuse to make an empty tensor, or give it the wrong shape.
