@@ -21,7 +21,7 @@ from support import (
 from target_support import compile_for_gpu, inspection, left_by_vela, on_gpu, on_micro
 from test_graphs import random_graph
 
-IMAGES, ROWS, IDS = normal(2, 6, 8, 4), normal(3, 5), integers(0, 3, 3, 2)
+IMAGES, ROWS, IDS = normal(2, 6, 8, 4), normal(3, 5), integers(0, 2, 3, 2)
 BORDER = [[0, 0], [1, 0], [1, 2], [0, 0]]
 INT8 = ("--quantize", "int8", "--io-type", "int8", "--calibration", "data.npz")
 BACK_ENDS = {"gpu": on_gpu, "micro": on_micro}
@@ -36,6 +36,8 @@ def misread_by_the_gpu(x):
         tf.nn.leaky_relu(x, -0.4),
         tf.nn.leaky_relu(x, 1.5),
         tf.pad(x, [[1, 0], [0, 0], [0, 0], [1, 1]]),
+        tf.reduce_sum(tf.math.log(x[..., :3] ** 2), 3),
+        tf.math.rsqrt(x[..., :1] ** 2) @ weights(1, 2) + (x[..., :3] / x[..., 1:]) @ weights(3, 2),
         layer,
         tf.nn.relu(layer * weights(4)),
     ]
@@ -208,3 +210,11 @@ def test_bad_target_files(text, message):
 def test_targets_that_make_no_sense(flags, message):
     save(tf.exp, ROWS)
     assert message in refusal(*flags)
+
+
+def test_inspect_finds_what_the_gpu_would_get_wrong():
+    expected = save(lambda x: tf.nn.leaky_relu(x, -0.4), IMAGES)(tf.constant(IMAGES))["y0"]
+    convert()
+    [op] = inspection("model.tflite", "gpu")["placement"]["ops"]
+    assert op["device"] == "gpu" and "slope" in op["may_be_wrong"]
+    assert not np.allclose(on_gpu("model.tflite", feed(IMAGES))["y0"], expected, atol=0.1)

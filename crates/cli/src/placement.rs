@@ -18,7 +18,10 @@ pub fn lines(placement: &Placement) -> Vec<(&'static str, String)> {
     for placed in &placement.ops {
         *counts.entry(format!("on {}", device(placed))).or_insert(0) += 1;
         for (device, why) in &placed.passed_over {
-            reasons.entry((device, why.message())).or_default().push(placed.origin.to_string());
+            reasons.entry(("fallback", device.as_str(), why.message())).or_default().push(placed.origin.to_string());
+        }
+        if let Some(why) = &placed.doubt {
+            reasons.entry(("wrong", device(placed), why.message())).or_default().push(placed.origin.to_string());
         }
     }
     let handovers = match placement.handovers {
@@ -26,12 +29,13 @@ pub fn lines(placement: &Placement) -> Vec<(&'static str, String)> {
         count => format!(", with {count} handover{}", if count == 1 { "" } else { "s" }),
     };
     let mut lines = vec![("placed", counted(counts) + &handovers)];
-    for ((device, why), places) in reasons {
-        let mut line = format!("{device} has {why}, at {}", places[..places.len().min(MOST_PLACES)].join(", "));
+    for ((label, device, why), places) in reasons {
+let risk = if label == "wrong" { "may give wrong numbers, as it " } else { "" };
+ let mut line = format!("{device} {risk}has {why}, at {}", places[..places.len().min(MOST_PLACES)].join(", "));
         if places.len() > MOST_PLACES {
             line += &format!(" and {} more", places.len() - MOST_PLACES);
         }
-        lines.push(("fallback", shown(&line)));
+        lines.push((label, shown(&line)));
     }
     let basis = if placement.measured { "costs measured on one x86 core" } else { "estimated costs" };
     lines.push(("time", format!("about {:.3} ms, from {basis}", placement.nanoseconds / 1e6)));
@@ -51,7 +55,8 @@ pub fn json(placement: &Placement) -> Value {
             "names": Value::from_iter(placed.origin.names().iter().map(|name| &**name)),
             "device": placed.device,
             "passed_over": Value::from_iter(reasons),
-            "milliseconds": placed.nanoseconds / 1e6,
+            "may_be_wrong": placed.doubt.as_ref().map(|why| why.message()),
+"milliseconds": placed.nanoseconds / 1e6,
         })
     };
     json!({

@@ -49,12 +49,16 @@ pub(crate) struct Kernel {
     pub needs: Vec<Need>,
 }
 
+pub(crate) type Kernels = HashMap<&'static str, Vec<Arc<Kernel>>>;
+
 #[derive(Clone)]
 pub(crate) struct Device {
     pub name: String,
     pub runtime: Runtime,
     /// By [`Op::name`]. An op runs if any of its kernels takes it.
-    pub kernels: Arc<HashMap<&'static str, Vec<Arc<Kernel>>>>,
+    pub kernels: Arc<Kernels>,
+        /// Likewise, what it accepts besides and may compute wrongly.
+    pub unreliable: Arc<Kernels>,
     /// The operators of a `.tflite` source that it takes whole.
     pub operators: Vec<String>,
     /// It plans for the shapes that the file stores, and never resizes a tensor.
@@ -133,7 +137,14 @@ impl Device {
         })
     }
 
-    fn own_obstacle(&self, graph: &Graph, node: Node) -> Option<Obstacle> {
+        /// Whether the runtime would hand the device an op that we must keep from it.
+    pub fn is_misled_by(&self, graph: &Graph, node: Node) -> bool {
+        let kernels = self.unreliable.get(graph.op_of(node).name());
+        kernels.is_some_and(|all| all.iter().any(|kernel| self.mismatch(kernel, graph, node).is_none()))
+            && self.own_obstacle(graph, node).is_some_and(|it| it != Obstacle::ChangingShape)
+    }
+
+fn own_obstacle(&self, graph: &Graph, node: Node) -> Option<Obstacle> {
         let op = graph.op_of(node);
         if let Op::Kept(kept) = op {
             let is_listed = self.operators.iter().any(|name| name == "any" || name == kept.form.name());
@@ -165,12 +176,12 @@ impl Device {
         }
         let is_computed = |&&value: &&Value| graph.constant(value).is_none();
         // A reduction that ends the graph may give a scalar, which no reshape could.
-        let made = results.iter().filter(|&&result| op.tag() != Tag::Reduce || graph.users(result).next().is_some());
+        let made = results.iter().filter(|&&result| !matches!(op.tag(), Tag::Reduce | Tag::ArgReduce) || graph.users(result).next().is_some());
 if data.iter().filter(is_computed).chain(made).any(|&value| graph.rank(value) < kernel.least_rank) {
             return Some(Obstacle::LowRank(kernel.least_rank));
         }
         let passed = kernel.limits.iter().find(|(limit, most)| limit.measure(graph, op) > *most);
-        let holds = |need: &&Need| !(self.expects_integers && **need == Need::Unmerged);
+        let holds = |need: &&Need| !(self.expects_integers && need.concerns_neighbours());
         let unmet = || kernel.needs.iter().filter(holds).find(|need| !need.is_met(graph, node)).copied();
         passed.map(|&(limit, most)| Obstacle::Limit(limit, most)).or_else(|| unmet().map(Obstacle::Need))
     }

@@ -1,6 +1,6 @@
 //! The TOML file that describes a device.
 
-use std::collections::HashMap;
+
 use std::path::Path;
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use litesmith_ir::{DType, Op, Result, ensure, error, settings};
 use serde::Deserialize;
 
 use crate::costs::Costs;
-use crate::device::{Device, Kernel, Runtime};
+use crate::device::{Device, Kernel, Kernels, Runtime};
 use crate::needs::{Limit, Need};
 
 const VERSION: u32 = 1;
@@ -33,6 +33,8 @@ struct File {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Row {
+        #[serde(default)]
+    unreliable: bool,
     ops: Vec<String>,
     #[serde(default)]
     types: Vec<String>,
@@ -67,18 +69,19 @@ impl Device {
             "the name must be made of letters, digits, spaces, dots, `-` and `_`"
         );
         file.costs.check()?;
-        let mut kernels: HashMap<_, Vec<_>> = HashMap::new();
+        let (mut kernels, mut unreliable) = (Kernels::new(), Kernels::new());
         for (row, number) in file.kernel.iter().zip(1..) {
             let in_row = |error: litesmith_ir::Diagnostic| error.context(format!("[[kernel]] number {number}"));
             let kernel = Arc::new(row.kernel(file.most_rank).map_err(in_row)?);
-            for name in &row.ops {
-                kernels.entry(Op::known_name(name).map_err(in_row)?).or_default().push(kernel.clone());
+            let table = if row.unreliable { &mut unreliable } else { &mut kernels };
+for name in &row.ops { table.entry(Op::known_name(name).map_err(in_row)?).or_default().push(kernel.clone());
             }
         }
         Ok(Self {
             name: file.name,
             runtime: file.runtime,
             kernels: kernels.into(),
+unreliable: unreliable.into(),
             operators: file.operators,
             fixed_shapes: file.fixed_shapes,
             costs: file.costs,

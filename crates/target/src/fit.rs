@@ -87,7 +87,8 @@ rules
     fn meet_need(&self, r: &mut Rewriter, op: &Op) -> Rewrite {
         let Obstacle::Need(need) = self.refuses(r)? else { return Err(Miss::Absent) };
                 self.unless_refused_alike(r, |r| match (need, op) {
-            (Need::Unmerged, _) => layers::keep_apart(r, op),
+            (Need::FiniteLanes, _) => layers::clear_lanes(r, op),
+(Need::Unmerged, _) => layers::keep_apart(r, op),
             (Need::EvenPadding | Need::NoPadding, Op::TransposeConv(op)) => layers::crop_afterwards(r, op),
             (Need::WholeBatch, _) => ranks::lower(r, op, 4),
             (Need::FourAxesToBroadcast, _) => ranks::raise(r, op, 4),

@@ -9,6 +9,7 @@ mod cpu;
 mod device;
 mod file;
 mod fit;
+mod hazards;
 mod needs;
 mod obstacle;
 mod partition;
@@ -24,7 +25,7 @@ use litesmith_ir::{DType, Diagnostic, Graph, Module, Node, Op, Result, ensure, e
 
 use device::Device;
 pub use device::Runtime;
-use placement::first_taker;
+use placement::{first_acceptor, first_taker};
 pub use placement::{Placed, Placement};
 pub use xla::{merging_dequantize, merging_quantize};
 
@@ -136,9 +137,11 @@ impl Target {
         for function in &module.functions {
             refusals.extend(last.refused_state(function));
             function.graph.walk_written(&mut |graph, node| {
-                if let Some(why) = last.obstacle(graph, node).filter(|_| !self.runs(graph, node)) {
-                    refusals.push(why.describe(graph.op_of(node)).at(graph.origin_of(node)));
-                    host_helps &= last.host().obstacle(graph, node).is_none();
+                let acceptor = first_acceptor(&self.devices, graph, node);
+                if let Some(why) = acceptor.map_or(last, |index| &self.devices[index]).obstacle(graph, node) {
+                    let refusal = why.describe(graph.op_of(node)).at(graph.origin_of(node));
+                    refusals.push(refusal.help_if(acceptor.is_some(), "the device would accept the op and compute it wrongly; change the model, or use the cpu alone"));
+                    host_helps &= acceptor.is_none() && last.host().obstacle(graph, node).is_none();
                 }
             });
         }

@@ -4,6 +4,8 @@ use litesmith_ir::ops::*;
 use litesmith_ir::{DType, Dim, Graph, Node, Value};
 use serde::Deserialize;
 
+use crate::hazards::{is_merged_wrongly, sums_spoiled_lanes};
+
 /// A figure of an op that a kernel can bound.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Limit {
@@ -68,11 +70,18 @@ pub(crate) enum Need {
     GentleSlope,
     WholeBatch,
         ConstantStart,
-    NoScalarResult,
+        NoScalarResult,
+    FractionalPower,
+    FiniteLanes,
     Unmerged,
 }
 
 impl Need {
+    /// Whether the need is about the float ops around an op, rather than about the op alone.
+    pub fn concerns_neighbours(self) -> bool {
+        matches!(self, Self::Unmerged | Self::FiniteLanes)
+    }
+
     /// Completes "no kernel for this op ...".
     pub fn otherwise(self) -> &'static str {
         match self {
@@ -87,6 +96,8 @@ impl Need {
             Self::WholeBatch => "along its first axis",
             Self::ConstantStart => "from a start that is computed",
             Self::NoScalarResult => "that gives a scalar",
+Self::FractionalPower => "with an exponent that may be whole",
+Self::FiniteLanes => "after a division, logarithm or root, unless channels come in fours",
 Self::Unmerged => "that it would merge wrongly with the op before it",
             Self::EqualStrides => "with unequal strides",
             Self::EqualShapes => "that broadcasts",
@@ -189,7 +200,11 @@ Self::Unmerged => "that it would merge wrongly with the op before it",
             (Self::WholeBatch, Op::Pad(_) | Op::MirrorPad(_)) => graph.shape(operands[0]).first() == result.shape.first(),
             (Self::ConstantStart, Op::Extract(op)) => is_constant(op.begin),
             (Self::NoScalarResult, _) => result.rank() > 0,
-(Self::Unmerged, _) => !operands.iter().any(|&x| is_merged_wrongly(graph, op, x)),
+(Self::FractionalPower, Op::Binary(op)) if op.kind == BinaryKind::Pow => {
+                graph.splat(op.rhs).is_some_and(|exponent| exponent.fract() != 0.0)
+            }
+            (Self::FiniteLanes, _) => !sums_spoiled_lanes(graph, op),
+            (Self::Unmerged, _) => !operands.iter().any(|&x| is_merged_wrongly(graph, op, x)),
             _ => true,
         }
     }
@@ -210,25 +225,6 @@ pub(crate) fn overhang(graph: &Graph, op: &TransposeConv) -> Option<[i64; 2]> {
         beyond.fixed().map(|beyond| beyond.max(0))
     };
     Some([side(1)?, side(2)?])
-}
-
-/// The GPU accelerator joins an op with the one that computes its `operand`, if no third op reads
-/// that. It then pads with zeros whatever the fill, leaves padding out of pools, and overwrites the
-/// operand even if it is an output. It keeps roundings, which come between the two.
-pub(crate) fn is_merged_wrongly(graph: &Graph, op: &Op, operand: Value) -> bool {
-    let Some(producer) = graph.producer(operand).map(|node| graph.op_of(node)) else { return false };
-    if graph.dtype(operand) != DType::F32 || graph.users(operand).nth(1).is_some() {
-        return false;
-    }
-    let is_linear = |op: &Op| {
-        op.weights().is_some() || matches!(op, Op::Binary(Binary { kind: BinaryKind::Add | BinaryKind::Sub | BinaryKind::Mul, .. }))
-    };
-    let is_output = graph.use_count(operand) > 1;
-    match (producer, op) {
-        (Op::Pad(_), Op::Pool(_)) => true,
-        (Op::Pad(pad), _) => is_linear(op) && (is_output || graph.splat(pad.fill) != Some(0.0)),
-        _ => is_output && is_linear(producer) && is_linear(op),
-    }
 }
 
 fn stride(op: &Op) -> Option<[usize; 2]> {

@@ -11,6 +11,7 @@ use litesmith_ir::{Builder, Graph, Node, Op, Result, Type, Value};
 
 use crate::device::Device;
 use crate::fit;
+
 use crate::placement::first_taker;
 
 /// Moves islands to the first of `devices`.
@@ -18,7 +19,10 @@ pub(crate) fn attract(graph: &mut Graph, devices: &[Device], spared: &dyn Fn(&Op
     let device = &devices[0];
     let trial = Pass::new(fit::rules(devices, device, |_, _| true));
     let mut staying = HashSet::new();
-    for island in islands(graph, |node| !spared(graph.op_of(node)) && device.obstacle(graph, node).is_some()) {
+    let is_refused = |node| !spared(graph.op_of(node)) && device.obstacle(graph, node).is_some();
+    // What the device would compute wrongly is rewritten whatever that costs.
+    let is_optional = |node| is_refused(node) && !device.is_misled_by(graph, node);
+    for island in islands(graph, is_optional) {
         let (mut alternative, shore) = outline(graph, &island)?;
         let is_fitted = trial.run(&mut alternative, &mut |_| ()).is_ok();
         let cost_there = |node| device.obstacle(&alternative, node).is_none().then(|| device.costs.of_node(&alternative, node));

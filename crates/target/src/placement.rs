@@ -15,6 +15,8 @@ pub struct Placed {
     pub device: Option<String>,
     /// Each device that comes before that one, and why it does not take the op.
     pub passed_over: Vec<(String, Diagnostic)>,
+        /// Why the device may compute the op wrongly, though it takes it.
+    pub doubt: Option<Diagnostic>,
     pub nanoseconds: f64,
 }
 
@@ -50,6 +52,11 @@ pub(crate) fn first_taker(devices: &[Device], graph: &Graph, node: Node) -> Opti
     devices.iter().position(|device| device.obstacle(graph, node).is_none())
 }
 
+/// The same, but as the runtime decides it, which does not know what a device gets wrong.
+pub(crate) fn first_acceptor(devices: &[Device], graph: &Graph, node: Node) -> Option<usize> {
+    devices.iter().position(|device| device.obstacle(graph, node).is_none() || device.is_misled_by(graph, node))
+}
+
 impl Placement {
     fn add(&mut self, graph: &Graph, devices: &[Device]) {
         let host = devices.len() - 1;
@@ -57,7 +64,7 @@ impl Placement {
         let mut homes = vec![(host, 0); graph.value_count()];
         let (mut moved, mut longest, mut used) = (HashSet::new(), 0, HashSet::new());
         for node in graph.schedule() {
-            let (op, taker) = (graph.op_of(node), first_taker(devices, graph, node));
+            let (op, taker) = (graph.op_of(node), first_acceptor(devices, graph, node));
             let index = taker.unwrap_or(host);
             let (costs, mut handovers) = (&devices[index].costs, 0);
             for operand in op.operands().into_iter().filter(|&x| graph.constant(x).is_none()) {
@@ -76,7 +83,8 @@ impl Placement {
                 op: op.name(),
                 origin: graph.origin_of(node).clone(),
                 device: taker.map(|index| devices[index].name.clone()),
-                passed_over: devices.iter().map_while(why_not).collect(),
+                passed_over: devices[..taker.unwrap_or(devices.len())].iter().filter_map(why_not).collect(),
+                doubt: taker.and_then(|index| why_not(&devices[index])).map(|(_, why)| why),
                 nanoseconds: costs.of_node(graph, node),
             };
             self.nanoseconds += placed.nanoseconds;

@@ -5,7 +5,7 @@ use litesmith_ir::rewrite::{Match, Miss, Rewrite, Rewriter, Rule, guard, pattern
 use litesmith_ir::{DType, Values};
 
 use crate::device::Device;
-use crate::needs::Need;
+
 use crate::obstacle::Obstacle;
 
 pub(crate) fn fusing(devices: &[Device]) -> Vec<Rule<'_>> {
@@ -44,8 +44,8 @@ impl Device {
         let mut plain = op.clone();
         let activation = std::mem::replace(plain.activation_mut().ok_or(Miss::Absent)?, Activation::None);
         let kind = UnaryKind::from_name(activation.name()).ok_or(Miss::Absent)?;
-        // That obstacle hides while both forms of the op exist, so the two would be joined again.
-        pattern(self.refuses(r)? != Obstacle::Need(Need::Unmerged))?;
+        // Such an obstacle may hide while both forms of the op exist, so the two would be joined again.
+        pattern(!matches!(self.refuses(r)?, Obstacle::Need(need) if need.concerns_neighbours()))?;
         let input = r.op(plain)?;
         Ok(r.op(Unary { kind, input })?)
     }

@@ -4,7 +4,8 @@ use litesmith_ir::ops::*;
 use litesmith_ir::rewrite::{Miss, Rewrite, Rewriter, guard, pattern};
 
 use crate::device::Device;
-use crate::needs::{is_merged_wrongly, overhang};
+use crate::hazards::is_merged_wrongly;
+use crate::needs::overhang;
 use crate::obstacle::Obstacle;
 
 /// a b  =>  (b' a')', which puts a constant on the right.
@@ -35,6 +36,22 @@ pub(super) fn keep_apart(r: &mut Rewriter, op: &Op) -> Rewrite {
         }
     }
     Ok(r.op(op.with_leading_operands(&operands))?)
+}
+
+/// A reshape to another number of channels fills the spare lanes anew. The negations keep it from
+/// being merged with the one that undoes it.
+pub(super) fn clear_lanes(r: &mut Rewriter, op: &Op) -> Rewrite {
+    let input = op.operands()[0];
+    let (rank, sizes) = (r.rank(input), r.sizes_of(input)?);
+    let cleared = if r.type_of(input).channels().is(1) {
+        let four = r.concat(vec![input; 4], rank - 1)?;
+        r.reduce(ReduceKind::Max, four, &[rank - 1], true)?
+    } else {
+        let columns = r.merge_axes(input, &[0, rank - 1, 1, 0])?;
+        let negated = r.build(-columns).and_then(|negated| r.reshape_to(negated, &sizes))?;
+        r.build(-negated)?
+    };
+    Ok(r.op(op.with_leading_operands(&[cleared]))?)
 }
 
 /// A transposed convolution computes all of its rows and columns, and a slice drops the padding.
