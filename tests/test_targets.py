@@ -62,7 +62,7 @@ def arithmetic(x, ids):
         tf.nn.log_softmax(x) + tf.nn.gelu(x) + tf.nn.l2_normalize(x, 1) + tf.sign(x),
         x**5 + tf.abs(x) ** weights(5) + x ** tf.cast(ids[:, :1], tf.float32),
         tf.atan2(x, weights(3, 5)) + tf.atan2(x, -0.0),
-        x * weights(3, 5) + weights(3, 1) + x / tf.reduce_sum(x * x),
+        1.7**x + x * weights(3, 5) + weights(3, 1) + x / tf.reduce_sum(x * x),
         tf.reduce_prod(x, 1),
         tf.cumsum(x, 1, exclusive=True, reverse=True),
         tf.cast(tf.reduce_any(x > 1, 1), tf.float32),
@@ -78,7 +78,8 @@ def indexing(x, ids):
         tf.broadcast_to(x, [2, 3, 5]),
         tf.gather(x, ids, batch_dims=1) + tf.gather_nd(x, ids)[:, None],
         tf.one_hot(ids, 4, 2.0, 0.5, axis=1),
-        tf.where([True, False, True, True, False], x, tf.math.log(x * x)),
+        tf.where([True, False, True, True, False], x, tf.math.log(x * x))
+        + tf.where(x[0] > 0, x, 2),
         tf.concat([x * scale for scale in range(2, 15)], 0),
         tf.argmin(x, 1, tf.int32),
         *tf.math.top_k(tf.round(x), 4),

@@ -52,8 +52,12 @@ pub fn inspection(model: &Inspection, every_op: bool) -> String {
         Ok(ops) => format!("{target:10} runs all of it once it is converted, as {ops} ops"),
         Err(obstacles) => format!("{target:10} {obstacles}"),
     });
-    lines.extend(placement::lines(&model.placement).iter().map(|(key, text)| format!("{key:10} {text}")));
-    lines.extend(model.oldest_runtime.iter().map(|release| format!("runtime    {release} or newer")));
+    lines.extend(
+        placement::lines(&model.placement).iter().map(|(key, text)| format!("{key:10} {text}")),
+    );
+    lines.extend(
+        model.oldest_runtime.iter().map(|release| format!("runtime    {release} or newer")),
+    );
     lines.extend(model.placement.ops.iter().filter(|_| every_op).map(placement::op_line));
     lines.join("\n")
 }

@@ -79,11 +79,16 @@ fn convert(arguments: &Convert) -> Result<()> {
 
 fn inspect(arguments: &Inspect) -> Result<()> {
     let Inspect { source, devices, ops, json } = arguments;
-    let model = litesmith::inspect(&source.model, &source.selection(), &devices.target, devices.runtime_version)?;
+    let model = litesmith::inspect(
+        &source.model,
+        &source.selection(),
+        &devices.target,
+        devices.runtime_version,
+    )?;
     print(match json {
         true => format!("{:#}\n", describe::inspection_json(&model)),
         false => describe::inspection(&model, *ops) + "\n",
-})
+    })
 }
 
 fn run(arguments: &Run) -> Result<()> {

@@ -18,10 +18,16 @@ pub fn lines(placement: &Placement) -> Vec<(&'static str, String)> {
     for placed in &placement.ops {
         *counts.entry(format!("on {}", device(placed))).or_insert(0) += 1;
         for (device, why) in &placed.passed_over {
-            reasons.entry(("fallback", device.as_str(), why.message())).or_default().push(placed.origin.to_string());
+            reasons
+                .entry(("fallback", device.as_str(), why.message()))
+                .or_default()
+                .push(placed.origin.to_string());
         }
         if let Some(why) = &placed.doubt {
-            reasons.entry(("wrong", device(placed), why.message())).or_default().push(placed.origin.to_string());
+            reasons
+                .entry(("wrong", device(placed), why.message()))
+                .or_default()
+                .push(placed.origin.to_string());
         }
     }
     let handovers = match placement.handovers {
@@ -30,14 +36,18 @@ pub fn lines(placement: &Placement) -> Vec<(&'static str, String)> {
     };
     let mut lines = vec![("placed", counted(counts) + &handovers)];
     for ((label, device, why), places) in reasons {
-let risk = if label == "wrong" { "may give wrong numbers, as it " } else { "" };
- let mut line = format!("{device} {risk}has {why}, at {}", places[..places.len().min(MOST_PLACES)].join(", "));
+        let risk = if label == "wrong" { "may give wrong numbers, as it " } else { "" };
+        let mut line = format!(
+            "{device} {risk}has {why}, at {}",
+            places[..places.len().min(MOST_PLACES)].join(", ")
+        );
         if places.len() > MOST_PLACES {
             line += &format!(" and {} more", places.len() - MOST_PLACES);
         }
         lines.push((label, shown(&line)));
     }
-    let basis = if placement.measured { "costs measured on one x86 core" } else { "estimated costs" };
+    let basis =
+        if placement.measured { "costs measured on one x86 core" } else { "estimated costs" };
     lines.push(("time", format!("about {:.3} ms, from {basis}", placement.nanoseconds / 1e6)));
     lines
 }
@@ -49,14 +59,17 @@ pub fn op_line(placed: &Placed) -> String {
 
 pub fn json(placement: &Placement) -> Value {
     let op = |placed: &Placed| {
-        let reasons = placed.passed_over.iter().map(|(device, why)| json!({"device": device, "reason": why.message()}));
+        let reasons = placed
+            .passed_over
+            .iter()
+            .map(|(device, why)| json!({"device": device, "reason": why.message()}));
         json!({
             "op": placed.op,
             "names": Value::from_iter(placed.origin.names().iter().map(|name| &**name)),
             "device": placed.device,
             "passed_over": Value::from_iter(reasons),
             "may_be_wrong": placed.doubt.as_ref().map(|why| why.message()),
-"milliseconds": placed.nanoseconds / 1e6,
+        "milliseconds": placed.nanoseconds / 1e6,
         })
     };
     json!({

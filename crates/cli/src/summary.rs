@@ -23,7 +23,7 @@ pub fn describe(summary: &Summary, output: &Path, time: Duration) -> String {
     lines.extend(
         summary.oldest_runtime.iter().map(|release| format!("  runtime  {release} or newer")),
     );
-        let placed = summary.placement.iter().flat_map(crate::placement::lines);
+    let placed = summary.placement.iter().flat_map(crate::placement::lines);
     lines.extend(placed.map(|(key, text)| format!("  {key:8} {text}")));
     for InputRange { input, samples, min, max } in &summary.calibration {
         lines.push(format!(

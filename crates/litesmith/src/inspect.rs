@@ -21,7 +21,7 @@ pub struct Inspection {
     pub ops: BTreeMap<&'static str, usize>,
     /// How many constant numbers there are of each stored type.
     pub weights: BTreeMap<String, usize>,
-        pub target: String,
+    pub target: String,
     /// How many ops are left once the model is optimized and fitted to the target, or why it does
     /// not fit.
     pub fitted: Result<usize, Diagnostic>,
@@ -41,7 +41,12 @@ pub struct Signature {
 }
 
 /// `targets` and `runtime_version` are as in [`crate::Options`].
-pub fn inspect(model: &Path, selection: &Selection, targets: &[String], runtime_version: Option<Release>) -> Result<Inspection> {
+pub fn inspect(
+    model: &Path,
+    selection: &Selection,
+    targets: &[String],
+    runtime_version: Option<Release>,
+) -> Result<Inspection> {
     let target = device_target(targets, runtime_version)?;
     on_threads(None, || {
         let (format, module) = source::open(model, selection)?;
@@ -66,7 +71,7 @@ pub fn inspect(model: &Path, selection: &Selection, targets: &[String], runtime_
             fitted: fits.map(|()| fitted.op_count()),
             placement: target.place(running),
             oldest_runtime: file.ok().map(|file| file.oldest_runtime().into()),
-})
+        })
     })
 }
 

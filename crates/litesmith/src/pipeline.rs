@@ -12,7 +12,10 @@ use crate::output::{Draft, Output};
 use crate::quantizing::quantize;
 use crate::source::{self, Source};
 use crate::threads::on_threads;
-use crate::{Comparison, Event, Format, Listener, Options, Placement, Quantize, Release, Result, passes, run_pass};
+use crate::{
+    Comparison, Event, Format, Listener, Options, Placement, Quantize, Release, Result, passes,
+    run_pass,
+};
 
 #[derive(Debug, Default)]
 pub struct Summary {
@@ -23,7 +26,7 @@ pub struct Summary {
     pub ops_after: usize,
     /// The first LiteRT or TensorFlow Lite release that has every operator of a `.tflite` file.
     pub oldest_runtime: Option<String>,
-        /// Where the ops run, if the target has several devices.
+    /// Where the ops run, if the target has several devices.
     pub placement: Option<Placement>,
     /// The inputs and outputs that were made channels-last.
     pub turned: Vec<String>,

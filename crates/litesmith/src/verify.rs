@@ -20,7 +20,8 @@ pub(crate) fn verify(
     let mut file =
         source::read(written, &Selection { allow_custom_ops: true, ..Selection::default() })?;
     // StableHLO's `main` has lost the name of the first signature, if there was no default one.
-    let has_default = |function: &Function| function.signatures.iter().any(|name| name == DEFAULT_SIGNATURE);
+    let has_default =
+        |function: &Function| function.signatures.iter().any(|name| name == DEFAULT_SIGNATURE);
     if !source.functions.iter().any(has_default) {
         let main = file.functions.iter_mut().filter(|function| has_default(function));
         main.for_each(|function| function.signatures = vec![source.functions[0].name().into()]);

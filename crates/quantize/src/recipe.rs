@@ -81,7 +81,7 @@ impl Rule {
         );
         ensure!(skip.is_none() || mode.is_none(), "it has both `skip` and a `mode`");
         op.as_deref().map(Op::known_name).transpose()?;
-let mode = mode.as_deref().map(mode_named).transpose()?.or(skip.map(|_| Quantize::None));
+        let mode = mode.as_deref().map(mode_named).transpose()?.or(skip.map(|_| Quantize::None));
         Ok(Self { name: name.as_deref().map(WildMatch::new), op, mode, granularity })
     }
 

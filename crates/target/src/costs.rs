@@ -31,15 +31,26 @@ struct Rate {
 }
 
 fn elements(graph: &Graph, value: Value) -> f64 {
-    graph.shape(value).iter().map(|size| size.with_symbols_at(1).unwrap_or(1).max(0) as f64).product()
+    graph
+        .shape(value)
+        .iter()
+        .map(|size| size.with_symbols_at(1).unwrap_or(1).max(0) as f64)
+        .product()
 }
 
 impl Costs {
     pub fn check(&self) -> Result<()> {
         self.ops.keys().try_for_each(|name| Op::known_name(name).map(drop))?;
         let rates = [&self.multiply_add, &self.element].into_iter().chain(self.ops.values());
-        let mut figures = rates.flat_map(|rate| [rate.float, rate.quantized]).flatten().chain([self.op, self.handover, self.byte]);
-        ensure!(figures.all(|figure| (0.0..1e15).contains(&figure)), "a cost is negative or too large");
+        let mut figures = rates.flat_map(|rate| [rate.float, rate.quantized]).flatten().chain([
+            self.op,
+            self.handover,
+            self.byte,
+        ]);
+        ensure!(
+            figures.all(|figure| (0.0..1e15).contains(&figure)),
+            "a cost is negative or too large"
+        );
         Ok(())
     }
 

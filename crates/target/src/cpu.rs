@@ -9,7 +9,8 @@ use litesmith_ir::{Graph, Quantization};
 use crate::device::Device;
 
 pub(crate) static DEVICE: LazyLock<Device> = LazyLock::new(|| {
-    let text = concat!(include_str!("../devices/cpu.toml"), include_str!("../devices/cpu-costs.toml"));
+    let text =
+        concat!(include_str!("../devices/cpu.toml"), include_str!("../devices/cpu-costs.toml"));
     Device { refused_form, ..Device::built_in(text) }
 });
 
@@ -103,7 +104,8 @@ fn refused_form(graph: &Graph, op: &Op) -> Option<&'static str> {
             Some("that broadcasts")
         }
         Op::Binary(op)
-            if op.kind == BinaryKind::Prelu && !graph.type_of(op.rhs).broadcasts_into(graph.type_of(op.lhs)) =>
+            if op.kind == BinaryKind::Prelu
+                && !graph.type_of(op.rhs).broadcasts_into(graph.type_of(op.lhs)) =>
         {
             Some("whose slopes widen the shape")
         }

@@ -57,7 +57,7 @@ pub(crate) struct Device {
     pub runtime: Runtime,
     /// By [`Op::name`]. An op runs if any of its kernels takes it.
     pub kernels: Arc<Kernels>,
-        /// Likewise, what it accepts besides and may compute wrongly.
+    /// Likewise, what it accepts besides and may compute wrongly.
     pub unreliable: Arc<Kernels>,
     /// The operators of a `.tflite` source that it takes whole.
     pub operators: Vec<String>,
@@ -133,26 +133,37 @@ impl Device {
         let on_cpu = self.narrows_cpu().then(|| cpu::DEVICE.obstacle(graph, node)).flatten();
         on_cpu.or_else(|| self.own_obstacle(graph, node)).or_else(|| {
             let (oldest, first_release) = self.oldest?;
-            first_release(graph, node).map(Release).filter(|&first| first > oldest).map(Obstacle::TooNew)
+            first_release(graph, node)
+                .map(Release)
+                .filter(|&first| first > oldest)
+                .map(Obstacle::TooNew)
         })
     }
 
-        /// Whether the runtime would hand the device an op that we must keep from it.
+    /// Whether the runtime would hand the device an op that we must keep from it.
     pub fn is_misled_by(&self, graph: &Graph, node: Node) -> bool {
         let kernels = self.unreliable.get(graph.op_of(node).name());
-        kernels.is_some_and(|all| all.iter().any(|kernel| self.mismatch(kernel, graph, node).is_none()))
-            && self.own_obstacle(graph, node).is_some_and(|it| it != Obstacle::ChangingShape)
+        kernels.is_some_and(|all| {
+            all.iter().any(|kernel| self.mismatch(kernel, graph, node).is_none())
+        }) && self.own_obstacle(graph, node).is_some_and(|it| it != Obstacle::ChangingShape)
     }
 
-fn own_obstacle(&self, graph: &Graph, node: Node) -> Option<Obstacle> {
+    fn own_obstacle(&self, graph: &Graph, node: Node) -> Option<Obstacle> {
         let op = graph.op_of(node);
         if let Op::Kept(kept) = op {
-            let is_listed = self.operators.iter().any(|name| name == "any" || name == kept.form.name());
-            return if is_listed { (self.refused_form)(graph, op).map(Obstacle::Form) } else { Some(Obstacle::NoKernel) };
+            let is_listed =
+                self.operators.iter().any(|name| name == "any" || name == kept.form.name());
+            return if is_listed {
+                (self.refused_form)(graph, op).map(Obstacle::Form)
+            } else {
+                Some(Obstacle::NoKernel)
+            };
         }
-        let obstacles = self.kernels_for(op).iter().map(|kernel| self.mismatch(kernel, graph, node));
+        let obstacles =
+            self.kernels_for(op).iter().map(|kernel| self.mismatch(kernel, graph, node));
         // The kernel for the op's type knows best what is wrong.
-        let nearest = obstacles.min_by_key(|obstacle| obstacle.map(|it| matches!(it, Obstacle::Type(..))));
+        let nearest =
+            obstacles.min_by_key(|obstacle| obstacle.map(|it| matches!(it, Obstacle::Type(..))));
         nearest
             .unwrap_or(Some(Obstacle::NoKernel))
             .or_else(|| self.fixed_shapes.then(|| changing_shape(graph, node)).flatten())
@@ -164,7 +175,12 @@ fn own_obstacle(&self, graph: &Graph, node: Node) -> Option<Obstacle> {
         let data = data_operands(op);
         let refused = |&&value: &&Value| match graph.type_of(value) {
             ty if ty.is_quantized() => !kernel.quantized.contains(&ty.dtype),
-            ty if ty.dtype == DType::F32 && self.expects_integers && !kernel.quantized.is_empty() => false,
+            ty if ty.dtype == DType::F32
+                && self.expects_integers
+                && !kernel.quantized.is_empty() =>
+            {
+                false
+            }
             ty => !kernel.types.contains(&ty.dtype),
         };
         let converted = results.iter().filter(|_| matches!(op, Op::Cast(_)));
@@ -176,20 +192,32 @@ fn own_obstacle(&self, graph: &Graph, node: Node) -> Option<Obstacle> {
         }
         let is_computed = |&&value: &&Value| graph.constant(value).is_none();
         // A reduction that ends the graph may give a scalar, which no reshape could.
-        let made = results.iter().filter(|&&result| !matches!(op.tag(), Tag::Reduce | Tag::ArgReduce) || graph.users(result).next().is_some());
-if data.iter().filter(is_computed).chain(made).any(|&value| graph.rank(value) < kernel.least_rank) {
+        let made = results.iter().filter(|&&result| {
+            !matches!(op.tag(), Tag::Reduce | Tag::ArgReduce)
+                || graph.users(result).next().is_some()
+        });
+        if data
+            .iter()
+            .filter(is_computed)
+            .chain(made)
+            .any(|&value| graph.rank(value) < kernel.least_rank)
+        {
             return Some(Obstacle::LowRank(kernel.least_rank));
         }
         let passed = kernel.limits.iter().find(|(limit, most)| limit.measure(graph, op) > *most);
         let holds = |need: &&Need| !(self.expects_integers && need.concerns_neighbours());
-        let unmet = || kernel.needs.iter().filter(holds).find(|need| !need.is_met(graph, node)).copied();
-        passed.map(|&(limit, most)| Obstacle::Limit(limit, most)).or_else(|| unmet().map(Obstacle::Need))
+        let unmet =
+            || kernel.needs.iter().filter(holds).find(|need| !need.is_met(graph, node)).copied();
+        passed
+            .map(|&(limit, most)| Obstacle::Limit(limit, most))
+            .or_else(|| unmet().map(Obstacle::Need))
     }
 
     /// Variables are read and written by operators that only the processors have.
     pub fn refused_state(&self, function: &Function) -> Option<Diagnostic> {
         let has_state = !(function.reads.is_empty() && function.writes.is_empty());
-        (has_state && !self.is_host()).then(|| error!("no kernel for variables").at(function.name()))
+        (has_state && !self.is_host())
+            .then(|| error!("no kernel for variables").at(function.name()))
     }
 }
 
@@ -205,8 +233,9 @@ fn changing_shape(graph: &Graph, node: Node) -> Option<Obstacle> {
         _ => Vec::new(),
     };
     let is_unknown = |&result: &Value| graph.shape(result).contains(&Dim::Unknown);
-    (sizes.iter().any(|&sizes| graph.constant(sizes).is_none()) || graph.results(node).iter().any(is_unknown))
-        .then_some(Obstacle::ChangingShape)
+    (sizes.iter().any(|&sizes| graph.constant(sizes).is_none())
+        || graph.results(node).iter().any(is_unknown))
+    .then_some(Obstacle::ChangingShape)
 }
 
 /// The operands whose element type selects a kernel, as opposed to indices and conditions.

@@ -1,6 +1,5 @@
 //! The TOML file that describes a device.
 
-
 use std::path::Path;
 use std::sync::Arc;
 
@@ -33,7 +32,7 @@ struct File {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Row {
-        #[serde(default)]
+    #[serde(default)]
     unreliable: bool,
     ops: Vec<String>,
     #[serde(default)]
@@ -71,17 +70,23 @@ impl Device {
         file.costs.check()?;
         let (mut kernels, mut unreliable) = (Kernels::new(), Kernels::new());
         for (row, number) in file.kernel.iter().zip(1..) {
-            let in_row = |error: litesmith_ir::Diagnostic| error.context(format!("[[kernel]] number {number}"));
+            let in_row = |error: litesmith_ir::Diagnostic| {
+                error.context(format!("[[kernel]] number {number}"))
+            };
             let kernel = Arc::new(row.kernel(file.most_rank).map_err(in_row)?);
             let table = if row.unreliable { &mut unreliable } else { &mut kernels };
-for name in &row.ops { table.entry(Op::known_name(name).map_err(in_row)?).or_default().push(kernel.clone());
+            for name in &row.ops {
+                table
+                    .entry(Op::known_name(name).map_err(in_row)?)
+                    .or_default()
+                    .push(kernel.clone());
             }
         }
         Ok(Self {
             name: file.name,
             runtime: file.runtime,
             kernels: kernels.into(),
-unreliable: unreliable.into(),
+            unreliable: unreliable.into(),
             operators: file.operators,
             fixed_shapes: file.fixed_shapes,
             costs: file.costs,
@@ -96,7 +101,10 @@ unreliable: unreliable.into(),
 impl Row {
     fn kernel(&self, usual_most_rank: Option<usize>) -> Result<Kernel> {
         let most_rank = self.most_rank.or(usual_most_rank).unwrap_or(usize::MAX);
-        ensure!(!(self.types.is_empty() && self.quantized.is_empty()), "it needs `types` or `quantized`");
+        ensure!(
+            !(self.types.is_empty() && self.quantized.is_empty()),
+            "it needs `types` or `quantized`"
+        );
         ensure!(self.least_rank <= most_rank.min(8), "`least_rank` is over 8 or over `most_rank`");
         let limits = [
             (Limit::Inputs, self.most_inputs),
@@ -119,7 +127,8 @@ fn types(names: &[String]) -> Result<Vec<DType>> {
     let named = |name: &String| {
         DType::ALL.iter().copied().find(|dtype| dtype.name() == name).ok_or_else(|| {
             let known = Vec::from_iter(DType::ALL.iter().map(|dtype| dtype.name()));
-            error!("there is no type `{name}`").note(format!("the types are: any, {}", known.join(", ")))
+            error!("there is no type `{name}`")
+                .note(format!("the types are: any, {}", known.join(", ")))
         })
     };
     if names == ["any"] { Ok(DType::ALL.into()) } else { names.iter().map(named).collect() }
@@ -131,5 +140,8 @@ fn the_built_in_files_parse() {
     for name in ["cpu", "gpu", "micro", "ethos-u"] {
         assert_eq!(Device::named(name).unwrap().name, name);
     }
-    assert_eq!([crate::Target::xla().name(), crate::Target::tensorflow().name()], ["xla", "tensorflow"]);
+    assert_eq!(
+        [crate::Target::xla().name(), crate::Target::tensorflow().name()],
+        ["xla", "tensorflow"]
+    );
 }

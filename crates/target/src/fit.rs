@@ -30,8 +30,10 @@ pub(crate) fn rules<'a>(
     let mut limits = devices.iter().flat_map(Device::all_kernels).flat_map(|kernel| &kernel.limits);
     let splits_concats = limits.any(|(limit, _)| *limit == Limit::Inputs);
     let tidying = litesmith_optimize::reshapes().into_iter();
-    let tidying = tidying.map(|rule| rule.sparing(move |op| splits_concats && op.tag() == Tag::Concat));
-    let remedies = device.remedies().into_iter().map(|rule| rule.only_where(move |r| chosen(r, r.root())));
+    let tidying =
+        tidying.map(|rule| rule.sparing(move |op| splits_concats && op.tag() == Tag::Concat));
+    let remedies =
+        device.remedies().into_iter().map(|rule| rule.only_where(move |r| chosen(r, r.root())));
     tidying.chain((device.own_rules)()).chain(remedies).chain(fusing(devices)).collect()
 }
 
@@ -48,7 +50,9 @@ impl Device {
         let for_grids = |rules: Vec<_>| rules.into_iter().map(Rule::also_quantized);
         let is_narrow = self.narrows_cpu() || self.oldest.is_some();
         let mut rules = if is_narrow { methods![self: split_activation] } else { Vec::new() };
-        rules.extend(methods![self: narrow_long_integers, decompose, widen_elements, move_strings_by_index]);
+        rules.extend(
+            methods![self: narrow_long_integers, decompose, widen_elements, move_strings_by_index],
+        );
         rules.extend(for_grids(methods![self: reshape_to_fit, blocks_to_rows]));
         if is_narrow {
             rules.extend(for_grids(methods![self: take_apart, dense_as_convolution, split_concat]));
@@ -65,7 +69,7 @@ impl Device {
                 spell_out_cumsum,
                 spell_out_top_k,
                 negate_arg_min,
-select_by_multiplying,
+                select_by_multiplying,
                 spell_out_blocks,
                 spell_out_mirror_pad,
                 spell_out_one_hot,
@@ -75,7 +79,7 @@ select_by_multiplying,
             rules.extend(missing.map(|rule| rule.only_where(|r| self.refuses(r).is_ok())));
         }
         rules.extend(for_grids(methods![self: compute_in_floats]));
-rules
+        rules
     }
 
     /// Why the device refuses the op that is being rewritten.
@@ -86,10 +90,12 @@ rules
     /// The same op, in the form that the kernel asks for.
     fn meet_need(&self, r: &mut Rewriter, op: &Op) -> Rewrite {
         let Obstacle::Need(need) = self.refuses(r)? else { return Err(Miss::Absent) };
-                self.unless_refused_alike(r, |r| match (need, op) {
+        self.unless_refused_alike(r, |r| match (need, op) {
             (Need::FiniteLanes, _) => layers::clear_lanes(r, op),
-(Need::Unmerged, _) => layers::keep_apart(r, op),
-            (Need::EvenPadding | Need::NoPadding, Op::TransposeConv(op)) => layers::crop_afterwards(r, op),
+            (Need::Unmerged, _) => layers::keep_apart(r, op),
+            (Need::EvenPadding | Need::NoPadding, Op::TransposeConv(op)) => {
+                layers::crop_afterwards(r, op)
+            }
             (Need::WholeBatch, _) => ranks::lower(r, op, 4),
             (Need::FourAxesToBroadcast, _) => ranks::raise(r, op, 4),
             (Need::EqualShapes, _) => indexing::broadcast_operands(r, op),
@@ -106,10 +112,16 @@ rules
     }
 
     /// A rewrite that makes the same op with the same obstacle would never end.
-    fn unless_refused_alike(&self, r: &mut Rewriter, rewrite: impl FnOnce(&mut Rewriter) -> Rewrite) -> Rewrite {
-        let (first_new, obstacle, tag) = (r.node_count(), self.refuses(r)?, r.op_of(r.root()).tag());
+    fn unless_refused_alike(
+        &self,
+        r: &mut Rewriter,
+        rewrite: impl FnOnce(&mut Rewriter) -> Rewrite,
+    ) -> Rewrite {
+        let (first_new, obstacle, tag) =
+            (r.node_count(), self.refuses(r)?, r.op_of(r.root()).tag());
         let result = rewrite(r)?;
-        let is_alike = |&node: &Node| r.op_of(node).tag() == tag && self.obstacle(r, node) == Some(obstacle);
+        let is_alike =
+            |&node: &Node| r.op_of(node).tag() == tag && self.obstacle(r, node) == Some(obstacle);
         guard(!r.nodes_since(first_new).iter().any(is_alike), "the other form is refused too")?;
         Ok(result)
     }
@@ -126,8 +138,12 @@ rules
         pattern(self.expects_integers && !self.computes_floats())?;
         self.refuses(r)?;
         let formula = match *op {
-            Op::Binary(Binary { kind: BinaryKind::Div, lhs, rhs, .. }) if r.floats(rhs).is_ok() => lhs * (1.0 / rhs),
-            Op::Unary(Unary { kind: UnaryKind::Elu, input: x }) => x.relu() + (x.at_most(0.0).exp() - 1.0),
+            Op::Binary(Binary { kind: BinaryKind::Div, lhs, rhs, .. }) if r.floats(rhs).is_ok() => {
+                lhs * (1.0 / rhs)
+            }
+            Op::Unary(Unary { kind: UnaryKind::Elu, input: x }) => {
+                x.relu() + (x.at_most(0.0).exp() - 1.0)
+            }
             _ => return Err(Miss::Absent),
         };
         Ok(r.build(formula)?)
@@ -135,7 +151,9 @@ rules
 
     /// concat(a, b, c, d)  =>  concat(concat(a, b), concat(c, d)), where that many are too many.
     fn split_concat(&self, r: &mut Rewriter, op: &Concat) -> Rewrite {
-        let Obstacle::Limit(Limit::Inputs, most @ 2..) = self.refuses(r)? else { return Err(Miss::Absent) };
+        let Obstacle::Limit(Limit::Inputs, most @ 2..) = self.refuses(r)? else {
+            return Err(Miss::Absent);
+        };
         let parts = op.inputs.chunks(most).map(|part| r.concat(part.to_vec(), op.axis));
         let parts = parts.collect::<Result<_, _>>()?;
         Ok(r.concat(parts, op.axis)?)
@@ -174,9 +192,13 @@ rules
         let obstacle = self.refuses(r)?;
         pattern(grids::survives_reshaping(r, op))?;
         match obstacle {
-                        Obstacle::HighRank(most) => self.unless_refused_alike(r, |r| ranks::lower(r, op, most)),
-            Obstacle::LowRank(least) => self.unless_refused_alike(r, |r| ranks::raise(r, op, least)),
-            Obstacle::Form(_) if matches!(op, Op::Binary(Binary { kind: BinaryKind::Atan2, .. })) => {
+            Obstacle::HighRank(most) => self.unless_refused_alike(r, |r| ranks::lower(r, op, most)),
+            Obstacle::LowRank(least) => {
+                self.unless_refused_alike(r, |r| ranks::raise(r, op, least))
+            }
+            Obstacle::Form(_)
+                if matches!(op, Op::Binary(Binary { kind: BinaryKind::Atan2, .. })) =>
+            {
                 ranks::flatten_elementwise(r, op)
             }
             _ => Err(Miss::Absent),

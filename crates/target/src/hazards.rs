@@ -9,12 +9,21 @@ use litesmith_ir::{DType, Graph, Value};
 /// that. It then pads with zeros whatever the fill, leaves padding out of pools, and overwrites the
 /// operand even if it is an output. It keeps roundings, which come between the two.
 pub(crate) fn is_merged_wrongly(graph: &Graph, op: &Op, operand: Value) -> bool {
-    let Some(producer) = graph.producer(operand).map(|node| graph.op_of(node)) else { return false };
+    let Some(producer) = graph.producer(operand).map(|node| graph.op_of(node)) else {
+        return false;
+    };
     if graph.dtype(operand) != DType::F32 || graph.users(operand).nth(1).is_some() {
         return false;
     }
     let is_linear = |op: &Op| {
-        op.weights().is_some() || matches!(op, Op::Binary(Binary { kind: BinaryKind::Add | BinaryKind::Sub | BinaryKind::Mul, .. }))
+        op.weights().is_some()
+            || matches!(
+                op,
+                Op::Binary(Binary {
+                    kind: BinaryKind::Add | BinaryKind::Sub | BinaryKind::Mul,
+                    ..
+                })
+            )
     };
     let is_output = graph.use_count(operand) > 1;
     match (producer, op) {
@@ -37,9 +46,17 @@ pub(crate) fn sums_spoiled_lanes(graph: &Graph, op: &Op) -> bool {
     }
     let (mut stack, mut visited) = (vec![input], HashSet::new());
     while let Some(value) = stack.pop().filter(|_| visited.len() < MOST_VISITED) {
-        let is_in_lanes = graph.dtype(value) == DType::F32 && graph.type_of(value).channels().same_as(&channels);
-        match graph.producer(value).filter(|_| is_in_lanes && visited.insert(value)).map(|node| graph.op_of(node)) {
-            Some(Op::Unary(Unary { kind: UnaryKind::Log | UnaryKind::Rsqrt | UnaryKind::Sqrt, .. })) => return true,
+        let is_in_lanes =
+            graph.dtype(value) == DType::F32 && graph.type_of(value).channels().same_as(&channels);
+        match graph
+            .producer(value)
+            .filter(|_| is_in_lanes && visited.insert(value))
+            .map(|node| graph.op_of(node))
+        {
+            Some(Op::Unary(Unary {
+                kind: UnaryKind::Log | UnaryKind::Rsqrt | UnaryKind::Sqrt,
+                ..
+            })) => return true,
             Some(&Op::Binary(Binary { kind, rhs, .. })) if spoils(graph, kind, rhs) => return true,
             Some(op) if !sums_channels(graph, op) => stack.extend(op.operands()),
             _ => (),
@@ -50,7 +67,10 @@ pub(crate) fn sums_spoiled_lanes(graph: &Graph, op: &Op) -> bool {
 
 fn sums_channels(graph: &Graph, op: &Op) -> bool {
     match op {
-        Op::Reduce(op) => matches!(op.kind, ReduceKind::Sum | ReduceKind::Mean | ReduceKind::Product) && op.axes.contains(&(graph.rank(op.input) - 1)),
+        Op::Reduce(op) => {
+            matches!(op.kind, ReduceKind::Sum | ReduceKind::Mean | ReduceKind::Product)
+                && op.axes.contains(&(graph.rank(op.input) - 1))
+        }
         _ => matches!(op.tag(), Tag::Conv | Tag::TransposeConv | Tag::FullyConnected),
     }
 }

@@ -25,8 +25,8 @@ use litesmith_ir::{DType, Diagnostic, Graph, Module, Node, Op, Result, ensure, e
 
 use device::Device;
 pub use device::Runtime;
-use placement::{first_acceptor, first_taker};
 pub use placement::{Placed, Placement};
+use placement::{first_acceptor, first_taker};
 pub use xla::{merging_dequantize, merging_quantize};
 
 /// A release of LiteRT or TensorFlow Lite: a hundred times its major number, plus its minor one.
@@ -55,8 +55,11 @@ impl Target {
             let (name, earlier) = (&device.name, &devices[..index]);
             ensure!(earlier.iter().all(|other| other.name != *name), "{name} is listed twice");
             if let Some(other) = earlier.iter().find(|other| !other.runtime.hosts(device.runtime)) {
-                return Err(error!("no runtime has both {} and {name}", other.name)
-                    .help(format!("use `--target {},{}`", other.name, other.host().name)));
+                return Err(error!("no runtime has both {} and {name}", other.name).help(format!(
+                    "use `--target {},{}`",
+                    other.name,
+                    other.host().name
+                )));
             }
             if let Some(host) = earlier.iter().find(|other| other.is_host()) {
                 return Err(error!("{name} would get no op, as {} comes before it", host.name)
@@ -110,7 +113,9 @@ impl Target {
     /// The rules that fit a graph to the last device, which has to take whatever the others leave.
     pub fn fitting(&self) -> Vec<Rule<'_>> {
         let others = &self.devices[..self.devices.len() - 1];
-        fit::rules(&self.devices, self.last(), move |graph, node| first_taker(others, graph, node).is_none())
+        fit::rules(&self.devices, self.last(), move |graph, node| {
+            first_taker(others, graph, node).is_none()
+        })
     }
 
     /// The part of [`Self::fitting`] that only joins ops.
@@ -133,7 +138,8 @@ impl Target {
 
     /// Reports, in one error, every op of the module that no device can run.
     pub fn check(&self, module: &Module) -> Result<()> {
-        let (last, mut refusals, mut host_helps) = (self.last(), Vec::new(), !self.last().is_host());
+        let (last, mut refusals, mut host_helps) =
+            (self.last(), Vec::new(), !self.last().is_host());
         for function in &module.functions {
             refusals.extend(last.refused_state(function));
             function.graph.walk_written(&mut |graph, node| {
@@ -150,7 +156,10 @@ impl Target {
         }
         let (name, host) = (self.name(), &last.host().name);
         Err(Diagnostic::listing(format!("the {name} target cannot run this model"), &refusals)
-            .help_if(host_helps, format!("use `--target {name},{host}` to leave these to the {host}")))
+            .help_if(
+                host_helps,
+                format!("use `--target {name},{host}` to leave these to the {host}"),
+            ))
     }
 
     fn last(&self) -> &Device {

@@ -21,7 +21,9 @@ impl Limit {
         let longer = |sides: [usize; 2]| sides[0].max(sides[1]);
         match (self, op) {
             (Self::Inputs, _) => op.operands().len(),
-            (Self::Channels, _) => op.operands().first().map_or(0, |&x| size(&graph.type_of(x).channels())),
+            (Self::Channels, _) => {
+                op.operands().first().map_or(0, |&x| size(&graph.type_of(x).channels()))
+            }
             (Self::Stride, _) => stride(op).map_or(0, longer),
             (Self::Window, Op::Pool(op)) => longer(op.size),
             (Self::Window, _) => match op.weights().map(|weights| graph.shape(weights.filter)) {
@@ -69,8 +71,8 @@ pub(crate) enum Need {
     Doubling,
     GentleSlope,
     WholeBatch,
-        ConstantStart,
-        NoScalarResult,
+    ConstantStart,
+    NoScalarResult,
     FractionalPower,
     FiniteLanes,
     Unmerged,
@@ -96,9 +98,11 @@ impl Need {
             Self::WholeBatch => "along its first axis",
             Self::ConstantStart => "from a start that is computed",
             Self::NoScalarResult => "that gives a scalar",
-Self::FractionalPower => "with an exponent that may be whole",
-Self::FiniteLanes => "after a division, logarithm or root, unless channels come in fours",
-Self::Unmerged => "that it would merge wrongly with the op before it",
+            Self::FractionalPower => "with an exponent that may be whole",
+            Self::FiniteLanes => {
+                "after a division, logarithm or root, unless channels come in fours"
+            }
+            Self::Unmerged => "that it would merge wrongly with the op before it",
             Self::EqualStrides => "with unequal strides",
             Self::EqualShapes => "that broadcasts",
             Self::FourAxesToBroadcast => "that broadcasts below rank 4",
@@ -124,7 +128,9 @@ Self::Unmerged => "that it would merge wrongly with the op before it",
         let is_number = |value: Value| is_constant(value) && graph.rank(value) == 0;
         let is_whole = |value: Value| stored_alike(graph.shape(value), &result.shape);
         let is_channels = |value: Value| {
-            is_constant(value) && result.rank() > 1 && matches!(graph.shape(value), [size] if size.same_as(&result.channels()))
+            is_constant(value)
+                && result.rank() > 1
+                && matches!(graph.shape(value), [size] if size.same_as(&result.channels()))
         };
         let steps_are = |op: &Slice, fine: fn(i64) -> bool| {
             graph.integers(op.step).is_some_and(|steps| steps.into_iter().all(fine))
@@ -135,12 +141,15 @@ Self::Unmerged => "that it would merge wrongly with the op before it",
             }),
             (Self::ComputedInput, _) => !graph.is_weight(operands[0]),
             (Self::UniformNumbers, _) => {
-                let is_quantized = |index: usize| operands.get(index).map(|&x| graph.type_of(x).is_quantized());
+                let is_quantized =
+                    |index: usize| operands.get(index).map(|&x| graph.type_of(x).is_quantized());
                 is_quantized(1).is_none() || is_quantized(0) == is_quantized(1)
             }
             (Self::OneScale, _) => {
                 let types = operands.iter().map(|&x| graph.type_of(x)).chain([result]);
-                types.filter_map(|ty| ty.quantization.as_ref()).all(|grid| grid.is_per_tensor() && grid.bits.is_none())
+                types
+                    .filter_map(|ty| ty.quantization.as_ref())
+                    .all(|grid| grid.is_per_tensor() && grid.bits.is_none())
             }
             (Self::NoActivation, _) => op.activation().is_none_or(|it| it == Activation::None),
             (
@@ -156,7 +165,9 @@ Self::Unmerged => "that it would merge wrongly with the op before it",
             }
             (Self::FourAxesToBroadcast, _) if op.is_elementwise() => {
                 operands.iter().all(|&x| graph.rank(x) == 4)
-                    || operands.iter().all(|&x| is_whole(x) && !is_constant(x) || is_number(x) || is_channels(x))
+                    || operands
+                        .iter()
+                        .all(|&x| is_whole(x) && !is_constant(x) || is_number(x) || is_channels(x))
                         && operands.iter().any(|&x| is_whole(x))
             }
             (Self::ComputedCondition, Op::Select(op)) => !is_constant(op.condition),
@@ -170,13 +181,18 @@ Self::Unmerged => "that it would merge wrongly with the op before it",
             (Self::UnitSteps, Op::Slice(op)) => steps_are(op, |step| step == 1),
             (Self::NoRepeatedEdge, Op::MirrorPad(op)) => !op.repeat_edge,
             (Self::ShortIndices, Op::ArgReduce(op)) => op.to == DType::I32,
-            (Self::ShortIndices, Op::Gather(Gather { indices, .. }) | Op::GatherNd(GatherNd { indices, .. })) => {
-                graph.dtype(*indices) == DType::I32
+            (
+                Self::ShortIndices,
+                Op::Gather(Gather { indices, .. }) | Op::GatherNd(GatherNd { indices, .. }),
+            ) => graph.dtype(*indices) == DType::I32,
+            (Self::IndexVector, Op::Gather(op)) => {
+                graph.rank(op.indices) == 1 && op.batch_axes == 0
             }
-            (Self::IndexVector, Op::Gather(op)) => graph.rank(op.indices) == 1 && op.batch_axes == 0,
-            (Self::LastAxis, Op::ArgReduce(ArgReduce { input, axis, .. }) | Op::Cumsum(Cumsum { input, axis, .. })) => {
-                axis + 1 == graph.rank(*input)
-            }
+            (
+                Self::LastAxis,
+                Op::ArgReduce(ArgReduce { input, axis, .. })
+                | Op::Cumsum(Cumsum { input, axis, .. }),
+            ) => axis + 1 == graph.rank(*input),
             (Self::OneImage, _) => {
                 let shape = graph.shape(operands[0]);
                 shape.iter().rev().skip(3).all(|size| size.with_symbols_at(1) == Some(1))
@@ -188,7 +204,9 @@ Self::Unmerged => "that it would merge wrongly with the op before it",
                 let edge = i64::from(op.align_corners);
                 let scales = |by: i64| {
                     let from = graph.shape(op.input);
-                    (1..3).all(|axis| ((from[axis].clone() - edge) * by + edge).same_as(&result.shape[axis]))
+                    (1..3).all(|axis| {
+                        ((from[axis].clone() - edge) * by + edge).same_as(&result.shape[axis])
+                    })
                 };
                 let only_twice = op.half_pixel && op.kind == ResizeKind::Bilinear;
                 scales(2) || !only_twice && (scales(4) || scales(8))
@@ -197,10 +215,12 @@ Self::Unmerged => "that it would merge wrongly with the op before it",
                 overhang(graph, op).is_some_and(|sides| sides.iter().all(|side| side % 2 == 0))
             }
             (Self::GentleSlope, Op::LeakyRelu(op)) => (0.0..=1.0).contains(&op.alpha.0),
-            (Self::WholeBatch, Op::Pad(_) | Op::MirrorPad(_)) => graph.shape(operands[0]).first() == result.shape.first(),
+            (Self::WholeBatch, Op::Pad(_) | Op::MirrorPad(_)) => {
+                graph.shape(operands[0]).first() == result.shape.first()
+            }
             (Self::ConstantStart, Op::Extract(op)) => is_constant(op.begin),
             (Self::NoScalarResult, _) => result.rank() > 0,
-(Self::FractionalPower, Op::Binary(op)) if op.kind == BinaryKind::Pow => {
+            (Self::FractionalPower, Op::Binary(op)) if op.kind == BinaryKind::Pow => {
                 graph.splat(op.rhs).is_some_and(|exponent| exponent.fract() != 0.0)
             }
             (Self::FiniteLanes, _) => !sums_spoiled_lanes(graph, op),
@@ -212,7 +232,9 @@ Self::Unmerged => "that it would merge wrongly with the op before it",
 
 /// Whether two shapes are equal as the file stores them.
 fn stored_alike(a: &[Dim], b: &[Dim]) -> bool {
-    let alike = |(a, b): (&Dim, &Dim)| a.with_symbols_at(1).is_some_and(|size| Some(size) == b.with_symbols_at(1));
+    let alike = |(a, b): (&Dim, &Dim)| {
+        a.with_symbols_at(1).is_some_and(|size| Some(size) == b.with_symbols_at(1))
+    };
     a.len() == b.len() && a.iter().zip(b).all(alike)
 }
 

@@ -15,7 +15,11 @@ use crate::fit;
 use crate::placement::first_taker;
 
 /// Moves islands to the first of `devices`.
-pub(crate) fn attract(graph: &mut Graph, devices: &[Device], spared: &dyn Fn(&Op) -> bool) -> Result<()> {
+pub(crate) fn attract(
+    graph: &mut Graph,
+    devices: &[Device],
+    spared: &dyn Fn(&Op) -> bool,
+) -> Result<()> {
     let device = &devices[0];
     let trial = Pass::new(fit::rules(devices, device, |_, _| true));
     let mut staying = HashSet::new();
@@ -25,12 +29,22 @@ pub(crate) fn attract(graph: &mut Graph, devices: &[Device], spared: &dyn Fn(&Op
     for island in islands(graph, is_optional) {
         let (mut alternative, shore) = outline(graph, &island)?;
         let is_fitted = trial.run(&mut alternative, &mut |_| ()).is_ok();
-        let cost_there = |node| device.obstacle(&alternative, node).is_none().then(|| device.costs.of_node(&alternative, node));
+        let cost_there = |node| {
+            device
+                .obstacle(&alternative, node)
+                .is_none()
+                .then(|| device.costs.of_node(&alternative, node))
+        };
         let there: Option<f64> = alternative.schedule().into_iter().map(cost_there).sum();
-        let cost_here = |&node: &Node| first_taker(devices, graph, node).map(|taker| devices[taker].costs.of_node(graph, node));
-        let transfers: f64 = shore.iter().map(|&value| device.costs.of_transfer(graph, value)).sum();
+        let cost_here = |&node: &Node| {
+            first_taker(devices, graph, node).map(|taker| devices[taker].costs.of_node(graph, node))
+        };
+        let transfers: f64 =
+            shore.iter().map(|&value| device.costs.of_transfer(graph, value)).sum();
         let here = island.iter().map(cost_here).sum::<Option<f64>>().unwrap_or(f64::INFINITY);
-        if !is_fitted || there.is_none_or(|there| there > here + transfers + 2.0 * device.costs.handover) {
+        if !is_fitted
+            || there.is_none_or(|there| there > here + transfers + 2.0 * device.costs.handover)
+        {
             staying.extend(island);
         }
     }
@@ -51,7 +65,8 @@ fn islands(graph: &Graph, refused: impl Fn(Node) -> bool) -> Vec<Vec<Node>> {
         while let Some(node) = stack.pop() {
             if unvisited.remove(&node) {
                 island_of.insert(node, number);
-                stack.extend(graph.op_of(node).operands().iter().filter_map(|&x| graph.producer(x)));
+                stack
+                    .extend(graph.op_of(node).operands().iter().filter_map(|&x| graph.producer(x)));
                 stack.extend(graph.results(node).iter().flat_map(|&result| graph.users(result)));
             }
         }
@@ -72,7 +87,9 @@ fn outline(graph: &Graph, island: &[Node]) -> Result<(Graph, Vec<Value>)> {
             if !copies.contains_key(operand) {
                 let ty = graph.type_of(*operand);
                 let copy = match graph.constant(*operand) {
-                    Some(constant) => builder.quantized_literal(constant.clone(), ty.quantization.clone()),
+                    Some(constant) => {
+                        builder.quantized_literal(constant.clone(), ty.quantization.clone())
+                    }
                     None => {
                         shore.push(*operand);
                         builder.input(ty.clone())?
@@ -82,11 +99,14 @@ fn outline(graph: &Graph, island: &[Node]) -> Result<(Graph, Vec<Value>)> {
             }
             *operand = copies[operand];
         }
-        let types: Vec<Type> = results.iter().map(|&result| graph.type_of(result).clone()).collect();
+        let types: Vec<Type> =
+            results.iter().map(|&result| graph.type_of(result).clone()).collect();
         let copied = builder.op_as(graph.op_of(node).with_leading_operands(&operands), &types)?;
         for (&result, copy) in results.iter().zip(copied) {
             copies.insert(result, copy);
-            if graph.users(result).filter(|user| members.contains(user)).count() < graph.use_count(result) {
+            if graph.users(result).filter(|user| members.contains(user)).count()
+                < graph.use_count(result)
+            {
                 shore.push(result);
                 outputs.push(copy);
             }

@@ -15,7 +15,7 @@ pub struct Placed {
     pub device: Option<String>,
     /// Each device that comes before that one, and why it does not take the op.
     pub passed_over: Vec<(String, Diagnostic)>,
-        /// Why the device may compute the op wrongly, though it takes it.
+    /// Why the device may compute the op wrongly, though it takes it.
     pub doubt: Option<Diagnostic>,
     pub nanoseconds: f64,
 }
@@ -54,7 +54,9 @@ pub(crate) fn first_taker(devices: &[Device], graph: &Graph, node: Node) -> Opti
 
 /// The same, but as the runtime decides it, which does not know what a device gets wrong.
 pub(crate) fn first_acceptor(devices: &[Device], graph: &Graph, node: Node) -> Option<usize> {
-    devices.iter().position(|device| device.obstacle(graph, node).is_none() || device.is_misled_by(graph, node))
+    devices.iter().position(|device| {
+        device.obstacle(graph, node).is_none() || device.is_misled_by(graph, node)
+    })
 }
 
 impl Placement {
@@ -72,18 +74,27 @@ impl Placement {
                 let crosses = home != index && graph.producer(operand).is_some();
                 handovers = handovers.max(before + usize::from(crosses));
                 if home != index && moved.insert((operand, index)) {
-                    self.nanoseconds += costs.of_transfer(graph, operand) + devices[home].costs.of_transfer(graph, operand);
+                    self.nanoseconds += costs.of_transfer(graph, operand)
+                        + devices[home].costs.of_transfer(graph, operand);
                 }
             }
-            graph.results(node).iter().for_each(|result| homes[result.index()] = (index, handovers));
+            graph
+                .results(node)
+                .iter()
+                .for_each(|result| homes[result.index()] = (index, handovers));
             longest = longest.max(handovers);
             used.insert(index);
-            let why_not = |device: &Device| Some((device.name.clone(), device.obstacle(graph, node)?.describe(op)));
+            let why_not = |device: &Device| {
+                Some((device.name.clone(), device.obstacle(graph, node)?.describe(op)))
+            };
             let placed = Placed {
                 op: op.name(),
                 origin: graph.origin_of(node).clone(),
                 device: taker.map(|index| devices[index].name.clone()),
-                passed_over: devices[..taker.unwrap_or(devices.len())].iter().filter_map(why_not).collect(),
+                passed_over: devices[..taker.unwrap_or(devices.len())]
+                    .iter()
+                    .filter_map(why_not)
+                    .collect(),
                 doubt: taker.and_then(|index| why_not(&devices[index])).map(|(_, why)| why),
                 nanoseconds: costs.of_node(graph, node),
             };

@@ -74,7 +74,9 @@ fn leave_grids(r: &mut Rewriter, op: &Op) -> Match<Values> {
         }
         Op::Reshape(_) | Op::ExpandDims(_) | Op::Squeeze(_) | Op::Transpose(_) => {
             let given = grid(operands[0]).filter(|grid| grid.is_per_tensor());
-            given.is_some() && given == grid(results[0]) && matches!(r.dtype(results[0]), I8 | U8 | I16)
+            given.is_some()
+                && given == grid(results[0])
+                && matches!(r.dtype(results[0]), I8 | U8 | I16)
         }
         _ => false,
     };

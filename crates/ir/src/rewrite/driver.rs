@@ -22,7 +22,7 @@ pub struct Pass<'a> {
     pub folds: bool,
     /// Compute equal ops once.
     pub merges: bool,
-        /// Rewrite the bodies of loops and branches too.
+    /// Rewrite the bodies of loops and branches too.
     pub enters_regions: bool,
     /// Verify the graph after every rewrite, which takes quadratic time.
     pub paranoid: bool,

@@ -101,7 +101,7 @@ impl<'a> Rule<'a> {
 
     /// The same rule, but for the ops that are `spared`.
     pub fn sparing(self, spared: impl Fn(&Op) -> bool + 'a) -> Self {
-                self.only_where(move |rewriter| !spared(rewriter.op_of(rewriter.root())))
+        self.only_where(move |rewriter| !spared(rewriter.op_of(rewriter.root())))
     }
 
     /// The same rule, for the roots of which `applies` holds.

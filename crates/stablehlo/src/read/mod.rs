@@ -59,11 +59,12 @@ pub fn module(
         "a StableHLO program",
         &Vec::from_iter(names.iter().map(String::as_str)),
     )?;
-    
+
     for (function, name) in public.into_iter().zip(names) {
         if selection.signatures.is_empty() || selection.signatures.contains(&name) {
-            let mut read = self::function(program, function, selection, definitions, &mut obstacles)?;
-state::bind(&mut read, function, &variables)?;
+            let mut read =
+                self::function(program, function, selection, definitions, &mut obstacles)?;
+            state::bind(&mut read, function, &variables)?;
             functions.push(Function { signatures: vec![name], ..read });
         }
     }

@@ -21,21 +21,29 @@ pub(super) fn variables(initializer: &mlir::Function, read: &Function) -> Result
     let names = initializer.result_attributes.iter().filter_map(|each| each.text(RESOURCE_NAME));
     let variable = |(name, &value): (&str, _)| {
         let initial = read.graph.constant(value).cloned();
-        let initial = initial.ok_or_else(|| error!("variable `{name}` does not start as a constant"))?;
+        let initial =
+            initial.ok_or_else(|| error!("variable `{name}` does not start as a constant"))?;
         Ok(Variable { name: name.into(), initial })
     };
     names.zip(read.graph.outputs()).map(variable).collect()
 }
 
 /// Turns the last inputs and outputs of `read` into the variables that `function` marks them as.
-pub(super) fn bind(read: &mut Function, function: &mlir::Function, variables: &[Variable]) -> Result<()> {
+pub(super) fn bind(
+    read: &mut Function,
+    function: &mlir::Function,
+    variables: &[Variable],
+) -> Result<()> {
     let marked = |edges: &[Attributes], names: &mut Vec<String>| {
         let index = |edge: &Attributes| {
             let name = edge.text(RESOURCE_NAME)?;
             variables.iter().position(|variable| variable.name == name)
         };
         let mut found = Vec::from_iter(edges.iter().rev().map_while(index));
-        ensure!(found.is_empty() || edges.len() == names.len(), "a function with variables has tuples or tokens");
+        ensure!(
+            found.is_empty() || edges.len() == names.len(),
+            "a function with variables has tuples or tokens"
+        );
         found.reverse();
         names.truncate(names.len() - found.len());
         Ok(found)

@@ -43,9 +43,9 @@ pub(super) fn floor_from_remainder(r: &mut Rewriter, op: &Binary) -> Rewrite {
         BinaryKind::FloorDiv if r.dtype(x).is_float() => (x / y).floor(),
         BinaryKind::FloorDiv => x / y - is_above.cast(r.dtype(x)),
         BinaryKind::FloorMod => match r.dtype(x).is_float() {
- true => is_above.select(rest.clone() + y, rest),
- false => rest + y * is_above.cast(r.dtype(x)),
-},
+            true => is_above.select(rest.clone() + y, rest),
+            false => rest + y * is_above.cast(r.dtype(x)),
+        },
         _ => return Err(Miss::Absent),
     };
     Ok(r.build(formula)?)
@@ -132,15 +132,25 @@ pub(crate) fn spell_out_power(r: &mut Rewriter, op: &Binary) -> Rewrite {
 pub(crate) fn spell_out_angle(r: &mut Rewriter, op: &Binary) -> Rewrite {
     /// A least-squares fit of atan(t) / t to powers of t^2, for t from 0 to 1.
     const FIT: [f64; 9] = [
-        0.999999994, -0.33333138, 0.199936943, -0.142111061, 0.106674869, -0.075569002, 0.0432782417,
-        -0.0164131904, 0.00293276194,
+        0.999999994,
+        -0.33333138,
+        0.199936943,
+        -0.142111061,
+        0.106674869,
+        -0.075569002,
+        0.0432782417,
+        -0.0164131904,
+        0.00293276194,
     ];
     let [y, x] = op.plain(BinaryKind::Atan2)?;
     let (rise, run) = (r.build(y.abs())?, r.build(x.abs())?);
     let is_steep = r.build(rise.above(run))?;
     let diagonal = rise.equals(0.0).select(rise, 1.0);
-    let slope = r.build(rise.equals(run).select(diagonal, is_steep.select(run / rise, rise / run)))?;
-    let octant = r.build(slope.square()).and_then(|square| r.build(slope * Formula::polynomial(square, &FIT)))?;
+    let slope =
+        r.build(rise.equals(run).select(diagonal, is_steep.select(run / rise, rise / run)))?;
+    let octant = r
+        .build(slope.square())
+        .and_then(|square| r.build(slope * Formula::polynomial(square, &FIT)))?;
     let quadrant = r.build(is_steep.select(FRAC_PI_2 - octant, octant))?;
     // The reciprocal has the sign of a zero too.
     let is_negative = |v: Value| (v + 1.0 / v).below(0.0);
@@ -178,14 +188,18 @@ pub(crate) fn spell_out_product(r: &mut Rewriter, op: &Reduce) -> Rewrite {
     pattern(op.kind == ReduceKind::Product)?;
     let mut x = op.input;
     for &axis in &op.axes {
-        let mut size = r.shape(x)[axis].fixed().filter(|&size| size > 0).ok_or(Miss::Guard("an axis is open"))?;
+        let mut size = r.shape(x)[axis]
+            .fixed()
+            .filter(|&size| size > 0)
+            .ok_or(Miss::Guard("an axis is open"))?;
         let mut odd_ones = Vec::new();
         while size > 1 {
             if size % 2 == 1 {
                 odd_ones.push(r.slice_axis(x, axis, [size - 1, size, 1])?);
             }
             size /= 2;
-            let (first, second) = (r.slice_axis(x, axis, [0, size, 1])?, r.slice_axis(x, axis, [size, 2 * size, 1])?);
+            let (first, second) =
+                (r.slice_axis(x, axis, [0, size, 1])?, r.slice_axis(x, axis, [size, 2 * size, 1])?);
             x = r.build(first * second)?;
         }
         odd_ones.push(x);
@@ -197,11 +211,15 @@ pub(crate) fn spell_out_product(r: &mut Rewriter, op: &Reduce) -> Rewrite {
 /// Adds what lies 1, 2, 4, ... places back.
 pub(crate) fn spell_out_cumsum(r: &mut Rewriter, op: &Cumsum) -> Rewrite {
     let Cumsum { input, axis, exclusive, reverse } = *op;
-    let size = r.shape(input)[axis].fixed().filter(|&size| size > 1).ok_or(Miss::Guard("the axis is open"))?;
+    let size = r.shape(input)[axis]
+        .fixed()
+        .filter(|&size| size > 1)
+        .ok_or(Miss::Guard("the axis is open"))?;
     let earlier = |r: &mut Rewriter, x, by: i64| {
         let mut amounts = vec![[0, 0]; r.rank(x)];
         amounts[axis][usize::from(reverse)] = by;
-        let kept = r.slice_axis(x, axis, if reverse { [by, size, 1] } else { [0, size - by, 1] })?;
+        let kept =
+            r.slice_axis(x, axis, if reverse { [by, size, 1] } else { [0, size - by, 1] })?;
         r.pad(kept, &amounts, 0.0)
     };
     let mut sums = if exclusive { earlier(r, input, 1)? } else { input };
@@ -214,12 +232,20 @@ pub(crate) fn spell_out_cumsum(r: &mut Rewriter, op: &Cumsum) -> Rewrite {
 /// Takes the greatest element again and again. Those that have been taken no longer compete.
 pub(crate) fn spell_out_top_k(r: &mut Rewriter, op: &TopK) -> Match<Values> {
     const MOST_ROUNDS: f64 = 16.0;
-    let count = r.splat(op.count).filter(|_| r.dtype(op.input) == DType::F32).ok_or(Miss::Absent)?;
-    guard((1.0..=MOST_ROUNDS).contains(&count), "each element that is taken would cost several ops")?;
+    let count =
+        r.splat(op.count).filter(|_| r.dtype(op.input) == DType::F32).ok_or(Miss::Absent)?;
+    guard(
+        (1.0..=MOST_ROUNDS).contains(&count),
+        "each element that is taken would cost several ops",
+    )?;
     let (x, axis) = (op.input, r.rank(op.input) - 1);
     // Floats count exactly this far, and more devices have kernels for them.
-    let size = r.shape(x)[axis].fixed().filter(|&size| size < 1 << 11).ok_or(Miss::Guard("the axis is long"))? as f64;
-    let mut places = r.indices_along(x, axis).and_then(|places| r.build(places.cast(DType::F32)))?;
+    let size = r.shape(x)[axis]
+        .fixed()
+        .filter(|&size| size < 1 << 11)
+        .ok_or(Miss::Guard("the axis is long"))? as f64;
+    let mut places =
+        r.indices_along(x, axis).and_then(|places| r.build(places.cast(DType::F32)))?;
     let (mut left, mut greatest, mut found) = (x, Vec::new(), Vec::new());
     for _ in 0..count as usize {
         let best = r.reduce(ReduceKind::Max, left, &[axis], true)?;

@@ -32,9 +32,14 @@ fn fuse_activation(r: &mut Rewriter, unary: &Unary, devices: &[Device]) -> Rewri
     guard(*slot == Activation::None, "the op has an activation already")?;
     *slot = activation;
     let fused = r.op(producer)?;
-    let takes = |device: &Device, value| r.producer(value).is_none_or(|node| device.obstacle(r, node).is_none());
+    let takes = |device: &Device, value| {
+        r.producer(value).is_none_or(|node| device.obstacle(r, node).is_none())
+    };
     let taker = |value| devices.iter().position(|device| takes(device, value));
-    guard(taker(fused).is_some() && taker(fused) == taker(unary.input), "the device would not take both as one")?;
+    guard(
+        taker(fused).is_some() && taker(fused) == taker(unary.input),
+        "the device would not take both as one",
+    )?;
     Ok(fused)
 }
 
@@ -42,7 +47,8 @@ impl Device {
     /// The reverse, so that the other rules need not know of activations.
     pub(super) fn split_activation(&self, r: &mut Rewriter, op: &Op) -> Rewrite {
         let mut plain = op.clone();
-        let activation = std::mem::replace(plain.activation_mut().ok_or(Miss::Absent)?, Activation::None);
+        let activation =
+            std::mem::replace(plain.activation_mut().ok_or(Miss::Absent)?, Activation::None);
         let kind = UnaryKind::from_name(activation.name()).ok_or(Miss::Absent)?;
         // Such an obstacle may hide while both forms of the op exist, so the two would be joined again.
         pattern(!matches!(self.refuses(r)?, Obstacle::Need(need) if need.concerns_neighbours()))?;

@@ -9,12 +9,20 @@ use litesmith_ir::{DType, Dim, Tensor, Value, rules};
 const MOST_PARTS: usize = 64;
 
 pub(super) fn rules() -> Vec<Rule<'static>> {
-    rules![broadcast_by_tiling, tile_by_joining, extract_by_gathering, flatten_gather_nd, gather_by_slicing]
+    rules![
+        broadcast_by_tiling,
+        tile_by_joining,
+        extract_by_gathering,
+        flatten_gather_nd,
+        gather_by_slicing
+    ]
 }
 
 /// How often each axis has to be repeated to broadcast, if that is fixed.
 fn repeats(own: &[Dim], whole: &[Dim]) -> Option<Vec<i64>> {
-    let times = |(own, whole): (&Dim, &Dim)| if own.same_as(whole) { Some(1) } else { whole.fixed().filter(|_| own.is(1)) };
+    let times = |(own, whole): (&Dim, &Dim)| {
+        if own.same_as(whole) { Some(1) } else { whole.fixed().filter(|_| own.is(1)) }
+    };
     own.iter().zip(whole).map(times).collect()
 }
 
@@ -22,9 +30,11 @@ fn repeats(own: &[Dim], whole: &[Dim]) -> Option<Vec<i64>> {
 pub(crate) fn broadcast_by_tiling(r: &mut Rewriter, op: &BroadcastTo) -> Rewrite {
     let shape = r.result_type().shape;
     let input = r.raise_rank(op.input, shape.len())?;
-        let multiples = match repeats(r.shape(input), &shape) {
+    let multiples = match repeats(r.shape(input), &shape) {
         Some(times) => r.vector(&times),
-        None => r.shape_of(input).and_then(|own| r.build(op.shape.cast(DType::I32).floor_div(own.at_least(1.0))))?,
+        None => r
+            .shape_of(input)
+            .and_then(|own| r.build(op.shape.cast(DType::I32).floor_div(own.at_least(1.0))))?,
     };
     Ok(r.op(Tile { input, multiples })?)
 }
@@ -67,9 +77,12 @@ fn extract_by_gathering(r: &mut Rewriter, op: &Extract) -> Rewrite {
     let mut x = op.input;
     for (axis, size) in r.result_type().shape.iter().enumerate() {
         if !size.same_as(&r.shape(op.input)[axis]) {
-            let offsets = r.vector(&Vec::from_iter(0..size.fixed().ok_or(Miss::Guard("a size is open"))?));
+            let offsets =
+                r.vector(&Vec::from_iter(0..size.fixed().ok_or(Miss::Guard("a size is open"))?));
             let start = r.slice_axis(op.begin, 0, [axis as i64, axis as i64 + 1, 1])?;
-            x = r.build(start.cast(DType::I32) + offsets).and_then(|indices| r.gather(x, indices, axis))?;
+            x = r
+                .build(start.cast(DType::I32) + offsets)
+                .and_then(|indices| r.gather(x, indices, axis))?;
         }
     }
     Ok(x)
@@ -82,7 +95,8 @@ fn flatten_gather_nd(r: &mut Rewriter, op: &GatherNd) -> Rewrite {
     let coordinates = r.build(op.indices.cast(DType::I32))?;
     let mut flat = r.index_axis(coordinates, last, 0)?;
     for axis in 1..depth {
-        let (size, next) = (r.size_of(op.input, axis)?, r.index_axis(coordinates, last, axis as i64)?);
+        let (size, next) =
+            (r.size_of(op.input, axis)?, r.index_axis(coordinates, last, axis as i64)?);
         flat = r.build(flat * size + next)?;
     }
     let runs = [vec![depth], vec![1; r.rank(op.input) - depth]].concat();
@@ -97,7 +111,8 @@ fn gather_by_slicing(r: &mut Rewriter, op: &Gather) -> Rewrite {
     pattern(op.batch_axes == 0 && indices.iter().all(|index| (0..size).contains(index)))?;
     let runs = Vec::from_iter(indices.chunk_by(|a, b| a + 1 == *b));
     guard((1..=MOST_PARTS).contains(&runs.len()), "there would be too many slices")?;
-    let slice = |run: &[i64]| r.slice_axis(op.input, op.axis, [run[0], run[0] + run.len() as i64, 1]);
+    let slice =
+        |run: &[i64]| r.slice_axis(op.input, op.axis, [run[0], run[0] + run.len() as i64, 1]);
     let parts = runs.into_iter().map(slice).collect::<Result<_, _>>()?;
     let joined = r.concat(parts, op.axis)?;
     r.reshape_to_result(joined)
@@ -109,11 +124,14 @@ pub(super) fn step_by_gathering(r: &mut Rewriter, op: &Slice) -> Rewrite {
     for (axis, span) in op.spans(&***r)?.iter().enumerate() {
         if !op.keeps(r, axis) {
             let known = [&span.start, &span.count, &span.step].map(Dim::fixed);
-            let [Some(start), Some(count), Some(step)] = known else { return Err(Miss::Guard("an axis is open")) };
+            let [Some(start), Some(count), Some(step)] = known else {
+                return Err(Miss::Guard("an axis is open"));
+            };
             x = match step == 1 || count == 1 {
                 true => r.slice_axis(x, axis, [start, start + count, 1])?,
                 false => {
-                    let indices = r.vector(&Vec::from_iter((0..count).map(|place| start + place * step)));
+                    let indices =
+                        r.vector(&Vec::from_iter((0..count).map(|place| start + place * step)));
                     r.gather(x, indices, axis)?
                 }
             };
@@ -125,10 +143,13 @@ pub(super) fn step_by_gathering(r: &mut Rewriter, op: &Slice) -> Rewrite {
 /// Both choices are laid side by side, and a constant condition says which to take of each element.
 pub(super) fn select_by_gathering(r: &mut Rewriter, op: &Select) -> Rewrite {
     let shape = r.result_type().extents().ok_or(Miss::Guard("a size is open"))?;
-    let (count, sizes) = (shape.iter().product::<usize>(), r.shape_of(op.condition)?);
+    let count: usize = shape.iter().product();
+    let sizes = r.vector(&Vec::from_iter(shape.iter().map(|&size| size as i64)));
     let mut choices = Vec::new();
     for input in [op.on_true, op.on_false] {
-        choices.push(r.op(BroadcastTo { input, shape: sizes }).and_then(|all| r.reshape(all, &[1, -1]))?);
+        choices.push(
+            r.op(BroadcastTo { input, shape: sizes }).and_then(|all| r.reshape(all, &[1, -1]))?,
+        );
     }
     let places = r.literal(Tensor::new(&shape, &Vec::from_iter(0..count as i32)));
     let indices = r.build(op.condition.select(places, places + count as f64))?;
@@ -158,7 +179,8 @@ pub(super) fn gather_by_vector(r: &mut Rewriter, op: &Gather) -> Rewrite {
     if batch_axes > 0 {
         guard(batch_axes == axis, "other axes lie between the batch and the indexed one")?;
         let batches = r.count_of(input, 0..axis).and_then(|count| r.count_up_to(count))?;
-        let (batches, rows) = (r.expand_dims(batches, 1)?, r.merge_axes(indices, &[axis, picked.len() - axis])?);
+        let (batches, rows) =
+            (r.expand_dims(batches, 1)?, r.merge_axes(indices, &[axis, picked.len() - axis])?);
         indices = r.build(rows.cast(DType::I32) + batches * outer[axis])?;
         runs = [0, axis + 1, runs[2]];
     }

@@ -21,7 +21,8 @@ pub(super) fn swap_factors(r: &mut Rewriter, op: &MatMul) -> Rewrite {
 pub(super) fn dense_as_matmul(r: &mut Rewriter, op: &FullyConnected) -> Rewrite {
     let (rank, mut sizes) = (r.rank(op.input), r.sizes_of(op.input)?);
     let lhs = r.merge_axes(op.input, &[rank - 1, 1])?;
-    let product = r.op(MatMul { lhs, rhs: op.filter, transpose_lhs: false, transpose_rhs: true })?;
+    let product =
+        r.op(MatMul { lhs, rhs: op.filter, transpose_lhs: false, transpose_rhs: true })?;
     let rows = r.build(product + op.bias)?;
     sizes[rank - 1] = r.size_of(rows, 1)?;
     Ok(r.reshape_to(rows, &sizes)?)
@@ -56,12 +57,15 @@ pub(super) fn clear_lanes(r: &mut Rewriter, op: &Op) -> Rewrite {
 
 /// A transposed convolution computes all of its rows and columns, and a slice drops the padding.
 pub(super) fn crop_afterwards(r: &mut Rewriter, op: &TransposeConv) -> Rewrite {
-    let [rows, columns] = overhang(r, op).ok_or(Miss::Guard("the padding depends on an open size"))?;
+    let [rows, columns] =
+        overhang(r, op).ok_or(Miss::Guard("the padding depends on an open size"))?;
     let extra = r.vector(&[0, rows, columns, 0]);
     let shape = r.build(op.shape + extra)?;
     let input = r.op(TransposeConv { shape, padding: Padding::Valid, ..*op })?;
     let end = |side: i64| if side == 0 { Span::open_bounds(1)[1] } else { side / 2 - side };
-    let [begin, end, step] = [[0, rows / 2, columns / 2, 0], [0, rows, columns, 0].map(end), [1; 4]].map(|bounds| r.vector(&bounds));
+    let [begin, end, step] =
+        [[0, rows / 2, columns / 2, 0], [0, rows, columns, 0].map(end), [1; 4]]
+            .map(|bounds| r.vector(&bounds));
     Ok(r.op(Slice { input, begin, end, step })?)
 }
 

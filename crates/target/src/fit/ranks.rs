@@ -13,11 +13,14 @@ pub(super) fn lower(r: &mut Rewriter, op: &Op, most: usize) -> Rewrite {
         Op::Reduce(op) => reduce(r, op),
         Op::Normalize(_) | Op::FullyConnected(_) => on_rows(r, op),
         &Op::Cumsum(Cumsum { input, axis, exclusive, reverse }) => {
-            Ok(r.along_axis(input, axis, |b, input| b.op(Cumsum { input, axis: 1, exclusive, reverse }))?)
+            Ok(r.along_axis(input, axis, |b, input| {
+                b.op(Cumsum { input, axis: 1, exclusive, reverse })
+            })?)
         }
         &Op::ArgReduce(ArgReduce { kind, input, axis, to }) => {
             let found = r.along_axis(input, axis, |b, input| {
-                b.op(ArgReduce { kind, input, axis: 1, to }).and_then(|found| b.expand_dims(found, 1))
+                b.op(ArgReduce { kind, input, axis: 1, to })
+                    .and_then(|found| b.expand_dims(found, 1))
             })?;
             Ok(r.squeeze(found, &[axis])?)
         }
@@ -66,8 +69,12 @@ pub(super) fn raise(r: &mut Rewriter, op: &Op, least: usize) -> Rewrite {
         match &mut raised {
             Op::Normalize(_) | Op::FullyConnected(_) => (),
             Op::Reduce(op) => op.axes.iter_mut().for_each(|axis| *axis += added),
-            Op::ArgReduce(ArgReduce { axis, .. }) | Op::Cumsum(Cumsum { axis, .. }) => *axis += added,
-            Op::Pad(_) | Op::MirrorPad(_) => operands[1] = r.pad(operands[1], &[[added as i64, 0], [0, 0]], 0.0)?,
+            Op::ArgReduce(ArgReduce { axis, .. }) | Op::Cumsum(Cumsum { axis, .. }) => {
+                *axis += added
+            }
+            Op::Pad(_) | Op::MirrorPad(_) => {
+                operands[1] = r.pad(operands[1], &[[added as i64, 0], [0, 0]], 0.0)?
+            }
             _ => return Err(Miss::Absent),
         }
         let rank = r.rank(operands[0]) + added;

@@ -10,7 +10,11 @@ use crate::fit::indexing::broadcast_by_tiling;
 pub(super) fn rules() -> Vec<Rule<'static>> {
     let mut rules = rules![empty_result, spell_out_activation, unsigned_sign, plain_depthwise];
     // Unlike broadcasts, tiles take any rank.
-    rules.extend(rules![broadcast_by_tiling].into_iter().map(|rule| rule.only_where(|r| r.result_type().rank() > 5)));
+    rules.extend(
+        rules![broadcast_by_tiling]
+            .into_iter()
+            .map(|rule| rule.only_where(|r| r.result_type().rank() > 5)),
+    );
     rules
 }
 
