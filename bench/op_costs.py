@@ -2,7 +2,7 @@
 
     .venv/bin/python bench/op_costs.py > crates/target/devices/cpu-costs.toml
 
-Each op runs alone on one thread, on a tensor that fits the second-level cache. Needs a quiet machine.
+Each op runs alone on one thread, on a tensor that stays in the cache. Needs a quiet machine.
 """
 
 import base64

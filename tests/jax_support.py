@@ -6,7 +6,6 @@ import jax
 import numpy as np
 from jax.interpreters.mlir import make_ir_context
 from jaxlib.mlir import ir
-
 from support import assert_same, convert, litesmith
 
 

@@ -7,12 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import support
 import tensorflow as tf
 from jax.experimental import jax2tf
-from jaxlib.mlir.dialects import stablehlo
-
-import support
 from jax_support import check, executed, expected, exported, numbered, reprinted, write
+from jaxlib.mlir.dialects import stablehlo
 from support import assert_same, convert, litesmith, normal, refusal, weights
 
 X = normal(3, 40)
@@ -80,10 +79,13 @@ def test_resources_tuples_and_several_functions():
 
 def test_cholesky_and_batch_norm():
     written("""
-        func.func @main(%a: tensor<2x3x3xf32>, %v: tensor<3xf32>) -> (tensor<2x3x3xf32>, tensor<2x3x3xf32>) {
+        func.func @main(%a: tensor<2x3x3xf32>, %v: tensor<3xf32>)
+            -> (tensor<2x3x3xf32>, tensor<2x3x3xf32>) {
           %0 = stablehlo.cholesky %a, lower = true : tensor<2x3x3xf32>
-          %1 = "stablehlo.batch_norm_inference"(%a, %v, %v, %v, %v) {epsilon = 0.5 : f32, feature_index = 1 : i64}
-            : (tensor<2x3x3xf32>, tensor<3xf32>, tensor<3xf32>, tensor<3xf32>, tensor<3xf32>) -> tensor<2x3x3xf32>
+          %1 = "stablehlo.batch_norm_inference"(%a, %v, %v, %v, %v)
+            {epsilon = 0.5 : f32, feature_index = 1 : i64}
+            : (tensor<2x3x3xf32>, tensor<3xf32>, tensor<3xf32>, tensor<3xf32>, tensor<3xf32>)
+            -> tensor<2x3x3xf32>
           return %0, %1 : tensor<2x3x3xf32>, tensor<2x3x3xf32>
         }""")
     a, v = normal(2, 3, 5) @ normal(2, 3, 5).mT, np.float32([[1], [2], [3]])
@@ -100,7 +102,8 @@ def test_quantized_types_become_integer_operators():
     )
     text = f"""
         func.func @main(%x: tensor<3x40xf32>) -> tensor<3x32xf32> {{
-          %w = stablehlo.constant() {{value = dense<{stored.tolist()}> : tensor<40x32xi8>}} : () -> tensor<40x32x{filter}>
+          %w = stablehlo.constant() {{value = dense<{stored.tolist()}> : tensor<40x32xi8>}}
+            : () -> tensor<40x32x{filter}>
           %q = stablehlo.uniform_quantize %x : (tensor<3x40xf32>) -> tensor<3x40x{given}>
           %p = stablehlo.dot_general %q, %w, contracting_dims = [1] x [0]
             : (tensor<3x40x{given}>, tensor<40x32x{filter}>) -> tensor<3x32x{made}>
@@ -158,20 +161,29 @@ def test_every_obstacle_is_named():
 
 
 BAD_TEXT = {
-    "%0 = stablehlo.add %x, %nothing : tensor<2xf32>": "%nothing is not defined\n  --> model, line 2",
+    "%0 = stablehlo.add %x, %nothing : tensor<2xf32>": (
+        "%nothing is not defined\n  --> model, line 2"
+    ),
     "%0 = stablehlo.negate %x : tensor<3xf32>": "f32[2] does not match f32[3]",
     "%0 = stablehlo.constant dense<[1.0, 2.0, 3.0]> : tensor<2xf32>": "do not fill",
-    "%0 = stablehlo.constant dense_resource<__elided__> : tensor<2xf32>": "leaves out this constant's values",
-    "%0 = stablehlo.transpose %x, dims = [4] : (tensor<2xf32>) -> tensor<2xf32>": "no order of the axes",
+    "%0 = stablehlo.constant dense_resource<__elided__> : tensor<2xf32>": (
+        "leaves out this constant's values"
+    ),
+    "%0 = stablehlo.transpose %x, dims = [4] : (tensor<2xf32>) -> tensor<2xf32>": (
+        "no order of the axes"
+    ),
     "%0 = func.call @main(%x) : (tensor<2xf32>) -> tensor<2xf32>": "calls itself",
-    "%0 = stablehlo.convert %x : (tensor<2xf32>) -> tensor<2xf8E5M2>": "f8E5M2 tensors are not supported",
+    "%0 = stablehlo.convert %x : (tensor<2xf32>) -> tensor<2xf8E5M2>": (
+        "f8E5M2 tensors are not supported"
+    ),
 }
 
 
 @pytest.mark.parametrize("line", BAD_TEXT)
 def test_bad_text(line):
     written(
-        f"func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {{\n{line}\nreturn %0 : tensor<2xf32> }}"
+        f"func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {{\n{line}\n"
+        "return %0 : tensor<2xf32> }"
     )
     assert BAD_TEXT[line] in refusal()
 

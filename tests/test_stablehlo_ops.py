@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-
 from jax_support import check, executed, expected, numbered, write
 from support import assert_same, integers, normal, weights
 

@@ -1,4 +1,4 @@
-"""Models that are fitted to a device run whole on its real back end, and give TensorFlow's results."""
+"""Models that are fitted to a device run whole on its real back end, with the right results."""
 
 from pathlib import Path
 

@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from support import check, convert, integers, litesmith, normal, refusal, save, weights
 from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 from tensorflow.compiler.tf2xla.python import xla
 from tensorflow.compiler.xla import xla_data_pb2 as axes
-
-from support import check, convert, integers, litesmith, normal, refusal, save, weights
 
 X, IMAGE, PLACES = normal(3, 4, 5), normal(2, 7, 6, 4), integers(-1, 4, 6, 1)
 

@@ -20,7 +20,7 @@ mod xla;
 use std::fmt;
 use std::str::FromStr;
 
-use litesmith_ir::rewrite::{Pass, Rule};
+use litesmith_ir::rewrite::Rule;
 use litesmith_ir::{DType, Diagnostic, Graph, Module, Node, Op, Result, ensure, error};
 
 use device::Device;
@@ -126,12 +126,10 @@ impl Target {
     /// Rewrites what the devices refuse into what they take, except for the ops that are `spared`.
     /// [`Self::check`] tells what is left.
     pub fn fit(&self, graph: &mut Graph, spared: &dyn Fn(&Op) -> bool) -> Result<()> {
-        let fitting = self.fitting().into_iter().map(|rule| rule.sparing(spared));
-        let pass = Pass::new(fitting.collect());
-        pass.run(graph, &mut |_| ())?;
-        for index in 0..self.devices.len() - 1 {
+        fit::bounded(self.fitting(), graph, spared).run(graph, &mut |_| ())?;
+for index in 0..self.devices.len() - 1 {
             partition::attract(graph, &self.devices[index..], spared)?;
-            pass.run(graph, &mut |_| ())?;
+            fit::bounded(self.fitting(), graph, spared).run(graph, &mut |_| ())?;
         }
         Ok(())
     }

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use litesmith_ir::rewrite::Pass;
+
 use litesmith_ir::{Builder, Graph, Node, Op, Result, Type, Value};
 
 use crate::device::Device;
@@ -21,14 +21,15 @@ pub(crate) fn attract(
     spared: &dyn Fn(&Op) -> bool,
 ) -> Result<()> {
     let device = &devices[0];
-    let trial = Pass::new(fit::rules(devices, device, |_, _| true));
+    
     let mut staying = HashSet::new();
     let is_refused = |node| !spared(graph.op_of(node)) && device.obstacle(graph, node).is_some();
     // What the device would compute wrongly is rewritten whatever that costs.
     let is_optional = |node| is_refused(node) && !device.is_misled_by(graph, node);
     for island in islands(graph, is_optional) {
         let (mut alternative, shore) = outline(graph, &island)?;
-        let is_fitted = trial.run(&mut alternative, &mut |_| ()).is_ok();
+        let trial = fit::bounded(fit::rules(devices, device, |_, _| true), &alternative, spared);
+let is_fitted = trial.run(&mut alternative, &mut |_| ()).is_ok();
         let cost_there = |node| {
             device
                 .obstacle(&alternative, node)
@@ -49,7 +50,7 @@ pub(crate) fn attract(
         }
     }
     let fitting = fit::rules(devices, device, |_, node| !staying.contains(&node));
-    let mut pass = Pass::new(fitting.into_iter().map(|rule| rule.sparing(spared)).collect());
+    let mut pass = fit::bounded(fitting, graph, spared);
     // The nodes of loops and branches have numbers of their own.
     pass.enters_regions = false;
     pass.run(graph, &mut |_| ())
