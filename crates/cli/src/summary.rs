@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use indicatif::DecimalBytes;
 use litesmith::ir::Type;
-use litesmith::{Assessment, InputRange, Run, Summary};
+use litesmith::{Assessment, InputRange, MicroNeeds, Run, Summary};
 
 use crate::describe::{counted, sample_count, shown};
 
@@ -23,6 +23,7 @@ pub fn describe(summary: &Summary, output: &Path, time: Duration) -> String {
     lines.extend(
         summary.oldest_runtime.iter().map(|release| format!("  runtime  {release} or newer")),
     );
+    lines.extend(summary.micro.iter().map(describe_arena));
     for InputRange { input, samples, min, max } in &summary.calibration {
         lines.push(format!(
             "  input    {}: {min:?} to {max:?} in {}",
@@ -56,6 +57,17 @@ pub fn describe(summary: &Summary, output: &Path, time: Duration) -> String {
         lines.push(format!("  verified {}: {error}", shown(output)));
     }
     lines.join("\n")
+}
+
+fn describe_arena(needs: &MicroNeeds) -> String {
+    let mut line = format!("  arena    {} bytes", needs.arena_bytes);
+    if needs.used_bytes < needs.arena_bytes {
+        line += &format!(" to start, then {} in use", needs.used_bytes);
+    }
+    if !needs.foreign_operators.is_empty() {
+        line += &format!(", plus what {} allocates", shown(&needs.foreign_operators.join(" or ")));
+    }
+    line
 }
 
 pub fn describe_run(run: &Run, output: &Path) -> String {

@@ -36,6 +36,7 @@ pub use litesmith_ir::events::{Event, Listener};
 pub use litesmith_ir::{Diagnostic, Result, Selection};
 pub use litesmith_quantize::{Assessment, Effort, IoType, Quantize};
 pub use litesmith_target::Target;
+pub use litesmith_tflite::MicroNeeds;
 pub use options::{Format, Options, parse_input_range, parse_input_shape, parse_number};
 pub use passes::{PASSES, apply_pass, pass, run_pass};
 pub use pipeline::{InputRange, Summary, convert};

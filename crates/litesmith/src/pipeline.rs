@@ -6,6 +6,7 @@ use std::path::Path;
 use litesmith_ir::events::stage;
 use litesmith_ir::{Module, Op, Origin, error, text, verify};
 use litesmith_quantize::{Assessment, Recipe, Settings};
+use litesmith_tflite::{MicroNeeds, Runtime};
 
 use crate::output::{Draft, Output};
 use crate::quantizing::quantize;
@@ -22,6 +23,8 @@ pub struct Summary {
     pub ops_after: usize,
     /// The first LiteRT or TensorFlow Lite release that has every operator of a `.tflite` file.
     pub oldest_runtime: Option<String>,
+    /// The arena and the operators that a model for LiteRT Micro needs.
+    pub micro: Option<MicroNeeds>,
     /// The inputs and outputs that were made channels-last.
     pub turned: Vec<String>,
     /// How the written file differs from the source, if it was verified.
@@ -177,7 +180,13 @@ fn write(
             })
         }
         Format::Tflite => {
-            let tflite = stage(listener, "lay out", None, || litesmith_tflite::File::new(module))?;
+            let tflite = stage(listener, "lay out", None, || {
+                litesmith_tflite::File::new(
+                    module,
+                    if std::env::var("MICRO").is_ok() { Runtime::Micro } else { Runtime::Cpu },
+                )
+            })?;
+            summary.micro = tflite.micro_needs().cloned();
             (summary.bytes_after, summary.ops_after) = (tflite.byte_len(), tflite.operator_count());
             summary.oldest_runtime = Some(tflite.oldest_runtime().into());
             stage(listener, "write", Some(tflite.byte_len()), || {

@@ -7,7 +7,7 @@ mod sparse;
 mod write;
 
 pub use read::read;
-pub use write::File;
+pub use write::{File, MicroNeeds, Runtime};
 
 pub fn recognises(bytes: &[u8]) -> bool {
     bytes.get(4..8) == Some(schema::IDENTIFIER.as_bytes())

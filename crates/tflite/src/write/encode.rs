@@ -2,7 +2,7 @@
 
 use flatbuffers::field_index_to_field_offset;
 use litesmith_ir::ops::{Setting, Settings};
-use litesmith_ir::{Dim, Module, Quantization, Result, error};
+use litesmith_ir::{Module, Quantization, Result, error};
 
 use super::buffers::Contents;
 use super::flat::{Encoder, Offset, Slot};
@@ -39,6 +39,7 @@ fn encode_as(module: &Module, model: &Model, huge: bool) -> Result<Encoded> {
     let release = format!("{release:\0<16}");
     let mut metadata = vec![("min_runtime_version", release.into_bytes())];
     metadata.extend(huge.then(|| ("buffer_location", b"outside flatbuffers".to_vec())));
+    metadata.extend(model.memory_plan.clone().map(|plan| ("OfflineMemoryAllocation", plan)));
     for entry in &module.metadata {
         metadata.push((&entry.name, entry.bytes.to_tensor().bytes().into()));
     }
@@ -133,10 +134,6 @@ impl Encoder<'_> {
 
     fn tensor(&mut self, tensor: &Tensor) -> Result<Offset> {
         let Tensor { name, ty, .. } = tensor;
-        // The stored shape is the one for inputs whose open dimensions are 1.
-        let stored = |size: &Dim| {
-            size.fixed().or(size.with_symbols_at(1).filter(|&size| size > 0)).unwrap_or(1) as i32
-        };
         let signature: Vec<i32> =
             ty.shape.iter().map(|size| size.fixed().unwrap_or(-1) as i32).collect();
         let grid = ty.quantization.as_deref();
@@ -147,7 +144,7 @@ impl Encoder<'_> {
         });
         let slots = [
             ("sparsity", sparsity.transpose()?.map_or(Slot::Absent, Slot::Child)),
-            ("shape", self.numbers(&ty.shape.iter().map(stored).collect::<Vec<_>>())),
+            ("shape", self.numbers(&Vec::from_iter(tensor.stored_shape()))),
             ("buffer", tensor.buffer.into()),
             ("name", self.string(name)),
             ("quantization", grid.map_or(Slot::Absent, |grid| self.grid(grid, tensor.scales))),

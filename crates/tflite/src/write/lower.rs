@@ -12,6 +12,7 @@ pub(super) enum Input {
     Value(Value),
     /// An attribute that the operator takes as a tensor.
     Constant(Box<Constant>),
+    Omitted,
 }
 
 pub(super) struct Lowered {
@@ -294,7 +295,7 @@ pub(crate) fn is_hybrid(graph: &Graph, input: Value, weights: Value) -> bool {
     graph.type_of(weights).is_quantized() && !graph.type_of(input).is_quantized()
 }
 
-fn is_zero(graph: &Graph, value: Value) -> bool {
+pub(super) fn is_zero(graph: &Graph, value: Value) -> bool {
     let zero = graph.type_of(value).quantization.as_ref().map_or(0, |grid| grid.zero_points[0]);
     graph.constant(value).and_then(Constant::splat) == Some(zero.into())
 }

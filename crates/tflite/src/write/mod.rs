@@ -1,5 +1,6 @@
 //! `lower` turns each op into a builtin operator, `subgraph` numbers the tensors of a `model`,
 //! `encode` makes the flatbuffer without any weights, and `stream` appends those tile by tile.
+//! `micro` plans the memory of a file for LiteRT Micro.
 
 mod aliasing;
 mod buffers;
@@ -8,6 +9,7 @@ mod encode;
 mod flat;
 mod kept;
 mod lower;
+mod micro;
 mod model;
 mod options;
 mod resources;
@@ -16,4 +18,6 @@ mod subgraph;
 mod versions;
 
 pub(crate) use lower::{is_hybrid, written_nodes};
+pub use micro::MicroNeeds;
+pub use model::Runtime;
 pub use stream::File;

@@ -12,9 +12,9 @@ use crate::schema::builtins::*;
 
 impl Model {
     pub fn add_initializer(&mut self, module: &Module) {
-        let (tables, mut resources) = (self.tables.clone(), self.resources.clone());
-        resources.sort();
-        resources.dedup();
+        self.resources.sort();
+        self.resources.dedup();
+        let (tables, resources) = (self.tables.clone(), self.resources.clone());
         if resources.is_empty() && tables.is_empty() {
             return;
         }

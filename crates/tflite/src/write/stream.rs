@@ -12,7 +12,8 @@ use rayon::prelude::*;
 
 use super::buffers::pack;
 use super::encode::{Encoded, LENGTH_PREFIX, encode};
-use super::model::Model;
+use super::micro::{MicroNeeds, plan_memory};
+use super::model::{Model, Runtime};
 
 /// Small pieces are gathered into writes of about this many bytes.
 const WRITE_BYTES: u64 = 128 * 1024;
@@ -24,6 +25,7 @@ pub struct File {
     archive: Vec<u8>,
     operators: usize,
     oldest_runtime: String,
+    micro_needs: Option<MicroNeeds>,
 }
 
 /// A tile of one buffer. The first one brings the padding and the length before it.
@@ -35,8 +37,10 @@ struct Piece {
 
 impl File {
     /// Every op of `module` must be one that LiteRT has an operator for.
-    pub fn new(module: &Module) -> Result<Self> {
-        let model = Model::new(module)?;
+    pub fn new(module: &Module, runtime: Runtime) -> Result<Self> {
+        let mut model = Model::new(module, runtime)?;
+        let micro_needs =
+            (runtime == Runtime::Micro).then(|| plan_memory(&mut model)).transpose()?;
         let operators = model.subgraphs.iter().map(|subgraph| subgraph.operators.len()).sum();
         let encoded = encode(module, &model)?;
         let release = encoded.oldest_runtime;
@@ -46,6 +50,7 @@ impl File {
             encoded,
             archive,
             operators,
+            micro_needs,
             oldest_runtime: format!("{}.{}", release / 100, release % 100),
         })
     }
@@ -61,6 +66,11 @@ impl File {
     /// The first LiteRT or TensorFlow Lite release that has all of the file's operators.
     pub fn oldest_runtime(&self) -> &str {
         &self.oldest_runtime
+    }
+
+    /// The arena and the operators that a file for [`Runtime::Micro`] needs.
+    pub fn micro_needs(&self) -> Option<&MicroNeeds> {
+        self.micro_needs.as_ref()
     }
 
     /// `wrote` is told the size of each write.

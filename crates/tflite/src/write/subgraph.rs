@@ -9,9 +9,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::kept::updated_state;
 use super::lower::{Input, is_hybrid, lower, written_nodes};
-use super::model::{Model, Operator, Subgraph, Tensor};
+use super::model::{Model, Operator, Runtime, Subgraph, Tensor};
 use super::options::options;
-use super::versions;
+use super::{micro, versions};
 use crate::schema::Builtin;
 use crate::schema::builtins::*;
 
@@ -95,8 +95,20 @@ impl<'a> SubgraphBuilder<'a> {
             builder.model.resources.push(variable);
             builder.write_variable(&variables[variable], tensor);
         }
-        builder.guard_shared_memory();
-        Ok(builder.subgraph)
+        Ok(builder.finish())
+    }
+
+    fn finish(mut self) -> Subgraph {
+        if self.is_for_micro() {
+            micro::merge_constants(&mut self.subgraph);
+            micro::order(&mut self.subgraph, &self.model.subgraphs);
+        }
+        self.guard_shared_memory();
+        self.subgraph
+    }
+
+    fn is_for_micro(&self) -> bool {
+        self.model.runtime == Runtime::Micro
     }
 
     /// Returns the new subgraph's index.
@@ -109,8 +121,7 @@ impl<'a> SubgraphBuilder<'a> {
             HandsOn::InPlace => graph.inputs()[place] == graph.outputs()[place],
             HandsOn::Uncomputed => graph.producer(graph.outputs()[place]).is_none(),
         })?;
-        builder.guard_shared_memory();
-        let subgraph = builder.subgraph;
+        let subgraph = builder.finish();
         self.model.subgraphs.push(subgraph);
         Ok(self.model.subgraphs.len() - 1)
     }
@@ -215,11 +226,15 @@ impl<'a> SubgraphBuilder<'a> {
             self.push(1, Operator::new(HASHTABLE_FIND, &inputs, &outputs, options![]));
             return Ok(());
         }
-        let lowered = lower(graph, op, &regions)?;
+        let mut lowered = lower(graph, op, &regions)?;
+        if self.is_for_micro() {
+            micro::drop_operands(graph, &mut lowered);
+        }
         let input = |(place, input): (usize, &Input)| match input {
             Input::Value(value) if self.tensors.contains_key(value) => self.tensors[value],
             Input::Value(value) => self.tensor(graph, *value, &format!("{name}/{place}")),
             Input::Constant(constant) => self.constant(&format!("{name}/{place}"), constant),
+            Input::Omitted => -1,
         };
         let mut inputs: Vec<i32> = lowered.inputs.iter().enumerate().map(input).collect();
         if let Some(ty) = filter_by_channel(graph, op) {
@@ -231,7 +246,8 @@ impl<'a> SubgraphBuilder<'a> {
             self.look_up_rows(inputs[0], inputs[1], outputs[0]);
             return Ok(());
         }
-        let types: Vec<&Type> = inputs.iter().map(|&tensor| self.type_of(tensor)).collect();
+        let types: Vec<&Type> =
+            inputs.iter().filter_map(|&tensor| Some(&self.subgraph.tensor(tensor)?.ty)).collect();
         let version = versions::lowest(lowered.builtin, graph, node, &types);
         let mut operator = Operator::new(lowered.builtin, &inputs, &outputs, lowered.options);
         if let Op::Custom(custom) = op {

@@ -1,0 +1,64 @@
+//! What a file for LiteRT Micro gets. That runtime works in one arena: tensors at its head, and
+//! records of the model at its tail.
+//!
+//! `flow` says which tensors can share memory, `order` runs the operators so that few are alive at
+//! once, and `plan` gives each its place, by `packing`. `trim` saves records, and `arena` adds up
+//! the rest from what `kernels` knows.
+
+mod arena;
+mod flow;
+mod kernels;
+mod order;
+mod packing;
+mod plan;
+mod trim;
+
+use litesmith_ir::{Result, ensure};
+
+use super::model::Model;
+pub(super) use order::order;
+pub(super) use trim::{drop_operands, merge_constants};
+
+/// Of every tensor's place, and of the arena.
+const ALIGNMENT: u64 = 16;
+
+/// What an application must give LiteRT Micro to run a file. Sizes are for a 64-bit build with the
+/// reference kernels.
+#[derive(Clone, Debug)]
+pub struct MicroNeeds {
+    /// The size of an arena in which the model starts and runs.
+    pub arena_bytes: u64,
+    /// What stays in use once it has started. This is less if the model's tensors are small.
+    pub used_bytes: u64,
+    /// How many resource variables the interpreter needs room for.
+    pub variables: usize,
+    /// The methods of `MicroMutableOpResolver` that add the file's operators.
+    pub resolver_methods: Vec<String>,
+    /// Custom operators, which the application adds. The sizes leave out what they allocate.
+    pub foreign_operators: Vec<String>,
+}
+
+/// Adds an offline plan to the model, if that beats the one which the runtime would make.
+pub(super) fn plan_memory(model: &mut Model) -> Result<MicroNeeds> {
+    let plan = plan::plan(&model.subgraphs);
+    let (arena_bytes, used_bytes) = arena::sizes(model, &plan);
+    ensure!(
+        arena_bytes <= i32::MAX as u64,
+        "the model needs an arena of {arena_bytes} bytes, and LiteRT Micro addresses only 2 GiB"
+    );
+    model.memory_plan = plan.metadata();
+    let (mut resolver_methods, mut foreign_operators) = (Vec::new(), Vec::new());
+    for (builtin, custom) in model.versions.keys() {
+        match kernels::resolver_method(*builtin) {
+            Some(method) => resolver_methods.push(method),
+            None => foreign_operators.push(custom.clone().map_or(builtin.name(), |(name, _)| name)),
+        }
+    }
+    // A custom operator has a code for each of its versions, but one kernel.
+    for names in [&mut resolver_methods, &mut foreign_operators] {
+        names.sort();
+        names.dedup();
+    }
+    let variables = model.resources.len();
+    Ok(MicroNeeds { arena_bytes, used_bytes, variables, resolver_methods, foreign_operators })
+}

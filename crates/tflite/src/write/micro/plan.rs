@@ -1,0 +1,154 @@
+//! Lays out the arena's head twice, as the runtime would and with tensors sharing memory, and
+//! keeps the lower.
+
+use std::cmp::Reverse;
+
+use super::flow::{Flow, head_bytes, scratch_bytes};
+use super::kernels::infers_shape;
+use super::packing::{Block, Space, pack};
+use crate::write::model::Subgraph;
+
+pub struct Plan {
+    pub head_bytes: u64,
+    /// How many tensors and scratch buffers lie there.
+    pub buffers: usize,
+    pub scratch_buffers: usize,
+    /// For each tensor of each subgraph, or nothing if the runtime is left to plan.
+    offsets: Option<Vec<Option<u64>>>,
+}
+
+impl Plan {
+    /// The contents of the entry `OfflineMemoryAllocation`.
+    pub fn metadata(&self) -> Option<Vec<u8>> {
+        const VERSION: i32 = 0;
+        const FIRST_SUBGRAPH: i32 = 0;
+        let offsets = self.offsets.as_ref()?;
+        let header = [VERSION, FIRST_SUBGRAPH, offsets.len() as i32];
+        let offsets = offsets.iter().map(|offset| offset.map_or(-1, |offset| offset as i32));
+        Some(header.into_iter().chain(offsets).flat_map(i32::to_le_bytes).collect())
+    }
+}
+
+pub fn plan(subgraphs: &[Subgraph]) -> Plan {
+    let mut run = Run::new(subgraphs);
+    run.visit(0);
+    // The runtime follows only the first subgraph, and keeps all tensors of the others apart.
+    let unreached = Vec::from_iter((0..subgraphs.len()).filter(|&index| !run.is_visited[index]));
+    let mut as_runtime = run.tensors.clone();
+    unreached.into_iter().for_each(|index| run.visit(index));
+    as_runtime.extend(&run.scratch);
+    as_runtime.retain(|block| block.bytes > 0);
+
+    let mut online = Space::new(run.now + 1);
+    fit_as_runtime(&mut online, &as_runtime);
+    let (offline, offsets) = run.pack_shared();
+    let is_better = offline.top < online.top || online.gave_up;
+    let offsets = (is_better && subgraphs.iter().all(has_sure_sizes)).then_some(offsets);
+    Plan {
+        head_bytes: if offsets.is_some() { offline.top } else { online.top },
+        buffers: as_runtime.len(),
+        scratch_buffers: run.scratch.len(),
+        offsets,
+    }
+}
+
+/// The largest block goes first, and among equals the last.
+fn fit_as_runtime(space: &mut Space, blocks: &[Block]) {
+    let mut blocks = Vec::from_iter(blocks.iter().rev());
+    blocks.sort_by_key(|block| Reverse(block.bytes));
+    blocks.into_iter().for_each(|&block| _ = space.fit(block));
+}
+
+/// Whether no kernel can make its result larger than the stored shape, and so than its place.
+fn has_sure_sizes(subgraph: &Subgraph) -> bool {
+    let inferring = subgraph.operators.iter().filter(|operator| infers_shape(operator.code.0));
+    let results = inferring.flat_map(|operator| &operator.outputs);
+    let mut sizes = results.flat_map(|&result| &subgraph.tensors[result as usize].ty.shape);
+    sizes.all(|size| size.fixed().or(size.with_symbols_at(1)).is_some())
+}
+
+/// One call of the model, with a moment for each operator. A subgraph's moments lie within those
+/// of its caller, whose operands stay alive meanwhile.
+struct Run<'a> {
+    subgraphs: &'a [Subgraph],
+    is_visited: Vec<bool>,
+    /// Where each subgraph's tensors start among all.
+    starts: Vec<usize>,
+    /// A tensor that nothing touches is alive at moment 0.
+    now: usize,
+    tensors: Vec<Block>,
+    /// By tensor: the first of the tensors that use its memory.
+    hosts: Vec<usize>,
+    scratch: Vec<Block>,
+}
+
+impl<'a> Run<'a> {
+    fn new(subgraphs: &'a [Subgraph]) -> Self {
+        let (mut starts, mut tensors) = (Vec::new(), Vec::new());
+        for subgraph in subgraphs {
+            starts.push(tensors.len());
+            let sizes = subgraph.tensors.iter().map(head_bytes);
+            tensors.extend(sizes.map(|bytes| Block { bytes, first: 0, last: 0 }));
+        }
+        let (is_visited, hosts) = (vec![false; starts.len()], (0..tensors.len()).collect());
+        Self { subgraphs, is_visited, starts, now: 0, tensors, hosts, scratch: Vec::new() }
+    }
+
+    fn visit(&mut self, index: usize) {
+        if self.is_visited.get_mut(index).is_none_or(|seen| std::mem::replace(seen, true)) {
+            return;
+        }
+        let (subgraph, start) = (&self.subgraphs[index], self.starts[index]);
+        let flow = Flow::new(subgraph, self.subgraphs);
+        self.now += 1;
+        self.touch(start, &subgraph.inputs);
+        for (step, operator) in subgraph.operators.iter().enumerate() {
+            self.now += 1;
+            let first = self.now;
+            self.touch(start, &operator.outputs);
+            operator.callees().for_each(|callee| self.visit(callee));
+            self.touch(start, &operator.inputs);
+            self.touch(start, &operator.outputs);
+            let scratch = scratch_bytes(subgraph, operator);
+            self.scratch.extend(scratch.map(|bytes| Block { bytes, first, last: self.now }));
+
+            let is_spent = |&owner: &usize| {
+                !flow.is_output[owner] && flow.readers[owner].last() == Some(&step)
+            };
+            let spent = flow.steps[step].overwrites.iter().copied().find(is_spent);
+            if let &[result] = &operator.outputs[..]
+                && let Some(host) = spent.or(flow.owner(result))
+            {
+                self.hosts[start + result as usize] = self.hosts[start + host];
+            }
+        }
+        self.touch(start, &subgraph.outputs);
+    }
+
+    fn touch(&mut self, start: usize, tensors: &[i32]) {
+        for tensor in tensors.iter().filter_map(|&tensor| usize::try_from(tensor).ok()) {
+            let block = &mut self.tensors[start + tensor];
+            block.first = if block.first == 0 { self.now } else { block.first };
+            block.last = self.now;
+        }
+    }
+
+    /// Returns the head that the runtime makes of the offsets, and those.
+    fn pack_shared(&self) -> (Space, Vec<Option<u64>>) {
+        let (mut blocks, mut by_host) = (Vec::<Block>::new(), vec![None; self.tensors.len()]);
+        for (tensor, &host) in self.tensors.iter().zip(&self.hosts).filter(|(t, _)| t.bytes > 0) {
+            let block = *by_host[host].get_or_insert_with(|| {
+                blocks.push(self.tensors[host]);
+                blocks.len() - 1
+            });
+            blocks[block].last = blocks[block].last.max(tensor.last);
+        }
+        // A plan cannot name scratch buffers, only leave gaps that the runtime will find for them.
+        let scratch = Vec::from_iter(self.scratch.iter().copied().filter(|block| block.bytes > 0));
+        let offsets = pack(&[&blocks[..], &scratch].concat(), self.now + 1);
+        let mut space = Space::new(self.now + 1);
+        blocks.iter().zip(&offsets).for_each(|(&block, &offset)| space.put(block, offset));
+        fit_as_runtime(&mut space, &scratch);
+        (space, self.hosts.iter().map(|&host| Some(offsets[by_host[host]?])).collect())
+    }
+}
