@@ -20,13 +20,14 @@ mod module;
 pub mod ops;
 pub mod rewrite;
 mod selection;
+pub mod settings;
 pub mod text;
 mod types;
 mod verify;
 
 pub use builder::{Builder, SMALLEST_NARROW_WEIGHTS};
 pub use diagnostic::{Diagnostic, Result};
-pub use dim::Dim;
+pub use dim::{Dim, Step as DimStep};
 pub use evaluate::{Frame, Machine, Tensors};
 pub use formula::Formula;
 pub use graph::{Graph, Node, Origin, Value, Values};

@@ -4,14 +4,21 @@ use std::path::{Path, PathBuf};
 
 use litesmith_ir::{Dim, choices, ensure, error};
 use litesmith_quantize::{Recipe, Settings};
+use litesmith_target::Runtime;
+use litesmith_tflite::Planner;
 
-use crate::{Effort, Images, IoType, Quantize, Result, Selection, Target};
+use crate::{Effort, Images, IoType, Quantize, Release, Result, Selection, Target};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub selection: Selection,
     /// By default, what the output's extension says.
     pub format: Option<Format>,
+        /// The devices that the model may use, best first: `cpu`, `gpu`, `micro`, `ethos-u` or the path
+    /// of a TOML file. By default, the cpu.
+    pub targets: Vec<String>,
+    /// The oldest runtime that must load the file.
+    pub runtime_version: Option<Release>,
     /// Make channels-first image inputs and outputs channels-last.
     pub channels_last: bool,
     pub quantize: Quantize,
@@ -42,6 +49,10 @@ pub struct Options {
 choices! {
     Format {
         Tflite "tflite",
+        /// A `.tflite` file for LiteRT Micro as a C array, with a header beside it.
+        C "c",
+        /// MLIR text, or portable bytecode if the name ends in `.mlirbc`.
+        Stablehlo "stablehlo",
         /// A folder that TensorFlow loads and serves.
         SavedModel "saved-model",
         /// litesmith's own text form, with all weights.
@@ -49,17 +60,53 @@ choices! {
     }
 }
 
-impl Format {
-    /// What runs a model in this format.
-    pub(crate) fn target(self) -> Target {
-        match self {
-            Self::Tflite | Self::Ir => Target::cpu(),
-            Self::SavedModel => Target::tensorflow(),
-        }
-    }
+/// The devices with these names, under a runtime that may be as old as `oldest`.
+pub(crate) fn device_target(names: &[String], oldest: Option<Release>) -> Result<Target> {
+    let target = Target::named(names)?;
+    let Some(oldest) = oldest else { return Ok(target) };
+    ensure!(target.runtime() == Runtime::Litert, "Micro has no numbered releases for `--runtime-version`");
+    Ok(target.limited_to(oldest, litesmith_tflite::first_release))
 }
 
 impl Options {
+    /// What runs the model once it is written in `format`.
+    pub(crate) fn target_for(&self, format: Format) -> Result<Target> {
+        let other = match format {
+            Format::Stablehlo => Target::xla(),
+            Format::SavedModel => Target::tensorflow(),
+            Format::C => return self.micro_target(),
+            _ => return device_target(&self.targets, self.runtime_version),
+        };
+        ensure!(
+            self.targets.iter().all(|name| name == "cpu") && self.runtime_version.is_none(),
+            "`--target` and `--runtime-version` are for .tflite files, not for {}",
+            format.name()
+        );
+        Ok(other)
+    }
+
+    fn micro_target(&self) -> Result<Target> {
+        let names = if self.targets.is_empty() { &["micro".into()] } else { &self.targets[..] };
+        let target = device_target(names, self.runtime_version)?;
+        if target.runtime() != Runtime::Micro {
+            return Err(error!("C source is for LiteRT Micro, not for {}", target.name())
+                .help("drop `--target`, or write a .tflite file"));
+        }
+        Ok(target)
+    }
+
+    /// Who plans the memory of a `.tflite` file for `target`.
+    pub(crate) fn planner_for(&self, target: &Target) -> Planner {
+        match target.runtime() {
+            Runtime::Micro => Planner::Micro,
+            Runtime::Litert if !target.uses_xnnpack() && self.targets.len() == 1 => {
+                Planner::Accelerator
+            }
+            _ => Planner::Litert,
+        }
+    }
+
+
     /// How to quantize, if at all. Options that contradict each other are refused, so that none is
     /// silently ignored.
     pub(crate) fn settings(&self) -> Result<Option<Settings>> {
@@ -153,11 +200,18 @@ impl Options {
         let named = Format::CHOICES.iter().find(|(name, _)| extension.eq_ignore_ascii_case(name));
         // A folder is only replaced if that is asked for in so many words.
         let named = named.filter(|(_, format)| *format != Format::SavedModel);
-        self.format.or(named.map(|&(_, format)| format)).ok_or_else(|| {
+        let is_mlir = extension.eq_ignore_ascii_case("mlir") || names_bytecode(output);
+        let named = named.map(|&(_, format)| format).or(is_mlir.then_some(Format::Stablehlo));
+        let is_cpp = ["cc", "cpp"].iter().any(|known| extension.eq_ignore_ascii_case(known));
+        self.format.or(named).or(is_cpp.then_some(Format::C)).ok_or_else(|| {
             error!("cannot tell from its name which format {} should have", output.display())
-                .help("end it in `.tflite` or `.ir`, or pass `--to`")
+                .help("end it in `.tflite`, `.cc`, `.mlir`, `.mlirbc` or `.ir`, or pass `--to`")
         })
     }
+}
+
+pub(crate) fn names_bytecode(output: &Path) -> bool {
+    output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("mlirbc"))
 }
 
 /// Parses a finite number, which may be a fraction such as `1/255`.

@@ -1,5 +1,7 @@
 //! The compiler's passes by name.
 
+use std::sync::LazyLock;
+
 use litesmith_ir::ops::{Op, Unary, UnaryKind};
 use litesmith_ir::rewrite::{Attempt, Pass, Rule};
 use litesmith_ir::{Graph, Module, bail};
@@ -24,7 +26,12 @@ pub const PASSES: &[(&str, &str)] = &[
     ("unroll", "optimize, and unroll loops with large weights too, which quantizing needs"),
     ("execute", "optimize, and fuse activations, for the executor"),
     ("fit", "decompose what the cpu target lacks, and fuse activations"),
+    ("fit-xla", "decompose what StableHLO lacks"),
+    ("merge-quantize", "round once where a value is rounded twice"),
+    ("merge-dequantize", "do not round a product that is only dequantized"),
 ];
+
+static XLA: LazyLock<Target> = LazyLock::new(Target::xla);
 
 /// The rules of the pass with this name.
 pub fn pass<'a>(name: &str, target: &'a Target) -> Result<Pass<'a>> {
@@ -39,6 +46,9 @@ pub fn pass<'a>(name: &str, target: &'a Target) -> Result<Pass<'a>> {
         "unroll" => optimize::all_for_quantizing(),
         "execute" => optimize::all().into_iter().chain(target.fusing()).collect(),
         "fit" => target.fitting(),
+        "fit-xla" => XLA.fitting(),
+        "merge-quantize" => litesmith_target::merging_quantize(),
+        "merge-dequantize" => litesmith_target::merging_dequantize(),
         _ => bail!("there is no pass called `{name}`"),
     });
     pass.folds = !matches!(name, "dce" | "cse");
@@ -73,7 +83,7 @@ pub fn run_pass(module: &mut Module, name: &str, report: &mut dyn FnMut(Attempt)
 
 /// Rewrites what `target` refuses into what it takes.
 pub(crate) fn fit(module: &mut Module, target: &Target) -> Result<()> {
-    run_rules(module, target.fitting())
+    module.functions.iter_mut().try_for_each(|function| target.fit(&mut function.graph, &|_| false))
 }
 
 fn run_rules(module: &mut Module, rules: Vec<Rule>) -> Result<()> {
@@ -97,12 +107,11 @@ pub(crate) fn fit_for_quantizing(
     if settings.recipe.mode.activations().is_some() && !settings.only_trained {
         tidying.extend(optimize::for_integers());
     }
-    let mut fitting =
-        Vec::from_iter(target.fitting().into_iter().map(|rule| rule.sparing(stays_whole)));
-    if settings.integer_only {
-        fitting.extend(optimize::without_floats());
+    if settings.recipe.needs_ranges() {
+        run_rules(module, tidying)?;
     }
-    let passes =
-        if settings.recipe.needs_ranges() { vec![tidying, fitting] } else { vec![fitting] };
-    passes.into_iter().try_for_each(|rules| run_rules(module, rules))
+    for function in &mut module.functions {
+        target.fit(&mut function.graph, &stays_whole)?;
+    }
+    if settings.integer_only { run_rules(module, optimize::without_floats()) } else { Ok(()) }
 }

@@ -6,13 +6,14 @@ use std::path::Path;
 use litesmith_ir::events::stage;
 use litesmith_ir::{Module, Op, Origin, error, text, verify};
 use litesmith_quantize::{Assessment, Recipe, Settings};
-use litesmith_tflite::{MicroNeeds, Runtime};
+use litesmith_tflite::{MicroNeeds, Planner};
 
-use crate::output::{Draft, Output};
+use crate::options::names_bytecode;
+use crate::output::{Draft, Header, Output};
 use crate::quantizing::quantize;
 use crate::source::{self, Source};
 use crate::threads::on_threads;
-use crate::{Comparison, Event, Format, Listener, Options, Quantize, Result, passes, run_pass};
+use crate::{Comparison, Event, Format, Listener, Options, Placement, Quantize, Release, Result, passes, run_pass};
 
 #[derive(Debug, Default)]
 pub struct Summary {
@@ -25,6 +26,8 @@ pub struct Summary {
     pub oldest_runtime: Option<String>,
     /// The arena and the operators that a model for LiteRT Micro needs.
     pub micro: Option<MicroNeeds>,
+        /// Where the ops run, if the target has several devices.
+    pub placement: Option<Placement>,
     /// The inputs and outputs that were made channels-last.
     pub turned: Vec<String>,
     /// How the written file differs from the source, if it was verified.
@@ -55,12 +58,13 @@ pub fn convert(
     listener: &Listener,
 ) -> Result<Summary> {
     let settings = options.settings()?;
-    let format = options.format_for(output)?;
+    let (format, as_bytecode) = (options.format_for(output)?, names_bytecode(output));
+    let header = (format == Format::C).then(|| Header::beside(output)).transpose()?;
     let output = match format {
         Format::SavedModel => Output::saved_model(output, &source::files(model))?,
         _ => Output::new(output)?,
     };
-    let target = format.target();
+    let target = options.target_for(format)?;
     let [recipe_file, statistics_file] = [&options.save_recipe, &options.save_statistics]
         .map(|path| path.as_deref().map(Output::new).transpose());
     let (recipe_file, statistics_file) = (recipe_file?, statistics_file?);
@@ -77,7 +81,7 @@ pub fn convert(
         }
         let source = options.verify.then(|| module.clone());
         let settings = settings.or_else(|| trained_settings(kind, &module));
-        let rounds = settings.is_some();
+        let (rounds, has_trained_grids) = (settings.is_some(), has_trained_grids(&module));
         let optimize = match &settings {
             Some(settings) if settings.recipe.needs_ranges() => "unroll",
             None if kind == Source::Tflite => "tidy",
@@ -98,13 +102,28 @@ pub fn convert(
                 stage(listener, "fit", None, || passes::fit(&mut module, &target)).map(|()| None)?
             }
         };
+        if format == Format::Stablehlo && rounds {
+            run_pass(&mut module, "merge-quantize", &mut |_| ())?;
+            if !has_trained_grids {
+                run_pass(&mut module, "merge-dequantize", &mut |_| ())?;
+            }
+        }
         stage(listener, "check", None, || verify(&module).and_then(|()| target.check(&module)))?;
-        let mut drafts = vec![(write(&module, format, &output, &mut summary, listener)?, &output)];
+        summary.placement = (options.targets.len() > 1).then(|| target.place(&module));
+        let planner = options.planner_for(&target);
+        let draft = write(&module, format, as_bytecode, planner, &output, &mut summary, listener)?;
+        let mut drafts = vec![(draft, &output)];
+        check_runtime(&summary, options)?;
         if let Some(source) = &source {
             let (written, quantized) = (drafts[0].0.path(), rounds.then_some(&module));
             summary.verified = stage(listener, "verify", None, || {
                 crate::verify::verify(written, source, quantized, options)
             })?;
+        }
+        if let Some((header, needs)) = header.as_ref().zip(summary.micro.as_ref()) {
+            let len = summary.bytes_after;
+            drafts[0].0 = header.draft_source(&output, drafts[0].0.path(), len)?;
+            drafts.push((header.draft(module.functions.first(), needs, len)?, &header.output));
         }
         let texts = kept.map_or([None, None], |kept| [Some(kept.recipe), kept.statistics]);
         for (file, text) in [&recipe_file, &statistics_file].into_iter().zip(texts) {
@@ -123,6 +142,18 @@ pub fn convert(
     })
 }
 
+/// The target has checked each op, but variables, tables and sheer size need releases too.
+fn check_runtime(summary: &Summary, options: &Options) -> Result<()> {
+    let first = summary.oldest_runtime.as_deref().map(str::parse::<Release>).transpose()?;
+    match first.zip(options.runtime_version) {
+        Some((first, oldest)) if first > oldest => {
+            Err(error!("this model's variables, tables or size need release {first}, not {oldest}")
+                .help("raise `--runtime-version`"))
+        }
+        _ => Ok(()),
+    }
+}
+
 fn make_channels_last(
     module: &mut Module,
     summary: &mut Summary,
@@ -137,6 +168,18 @@ fn make_channels_last(
         )));
     }
     Ok(())
+}
+
+/// Whether the source rounds any of its activations.
+fn has_trained_grids(module: &Module) -> bool {
+    let mut found = false;
+    for function in &module.functions {
+        function.graph.walk(&mut |graph, node| {
+            found |= matches!(graph.op_of(node), Op::FakeQuantize(_))
+                || graph.results(node).iter().any(|&result| graph.type_of(result).is_quantized());
+        });
+    }
+    found
 }
 
 /// ONNX and StableHLO spell an integer op as a float one between roundings, and runtimes are to join those.
@@ -159,6 +202,8 @@ fn trained_settings(kind: Source, module: &Module) -> Option<Settings> {
 fn write(
     module: &Module,
     format: Format,
+    as_bytecode: bool,
+    planner: Planner,
     output: &Output,
     summary: &mut Summary,
     listener: &Listener,
@@ -179,13 +224,26 @@ fn write(
                 })
             })
         }
-        Format::Tflite => {
+        Format::Stablehlo => {
+            use litesmith_stablehlo::File;
+            let lay_out = if as_bytecode { File::bytecode } else { File::text };
+            let File { contents, op_count } = stage(listener, "lay out", None, || lay_out(module))?;
+            (summary.bytes_after, summary.ops_after) = (contents.byte_len(), op_count);
+            stage(listener, "write", Some(contents.byte_len()), || {
+                output.draft(contents.byte_len(), |file| {
+                    contents.write(file, &|steps| listener(Event::Advanced { steps }))
+                })
+            })
+        }
+        // C source is made from this file once it has been verified.
+        Format::Tflite | Format::C => {
             let tflite = stage(listener, "lay out", None, || {
-                litesmith_tflite::File::new(
-                    module,
-                    if std::env::var("MICRO").is_ok() { Runtime::Micro } else { Runtime::Cpu },
-                )
+litesmith_tflite::File::new(module, planner)
             })?;
+            if tflite.is_unguarded() {
+                let warning = error!("LiteRT's own CPU kernels may run this file wrongly");
+                listener(Event::Warning(warning.help("add `cpu` to `--target` if they must run it")));
+            }
             summary.micro = tflite.micro_needs().cloned();
             (summary.bytes_after, summary.ops_after) = (tflite.byte_len(), tflite.operator_count());
             summary.oldest_runtime = Some(tflite.oldest_runtime().into());

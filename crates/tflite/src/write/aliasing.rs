@@ -4,10 +4,14 @@
 //! input that nothing else reads. In a chain of such operators it counts the readers of the first
 //! tensor and of the last, but not of those between. So where one of those has more readers, the
 //! last gets a second one too: a `SHAPE` whose result is unused.
+//!
+//! Running those readers first does as well, but they may need the overwriter's result. Where that
+//! leaves a guard, Micro gets it too, for about 100 bytes. An accelerator would refuse it.
 
 use litesmith_ir::DType;
 
-use super::model::{Operator, Subgraph};
+use super::dependencies::Dependencies;
+use super::model::{Operator, Planner, Subgraph};
 use super::subgraph::SubgraphBuilder;
 use crate::schema::Builtin;
 use crate::schema::builtins::*;
@@ -15,9 +19,53 @@ use crate::schema::builtins::*;
 const VIEWS: [Builtin; 4] = [RESHAPE, SQUEEZE, EXPAND_DIMS, BITCAST];
 const OVERWRITERS: [Builtin; 6] = [ADD, SUB, MUL, DIV, SOFTMAX, DYNAMIC_UPDATE_SLICE];
 
+/// An operator that LiteRT could let write over this tensor too early.
+struct Hazard {
+    place: usize,
+    tensor: i32,
+}
+
 impl SubgraphBuilder<'_> {
+    /// Runs each operator that needs a guard as late as it can, if fewer then do.
+    pub fn defer_overwriters(&mut self) {
+        let hazards = self.subgraph.hazards();
+        if hazards.is_empty() {
+            return;
+        }
+        let mut is_late = vec![false; self.subgraph.operators.len()];
+        hazards.iter().for_each(|hazard| is_late[hazard.place] = true);
+        let order = Dependencies::of(&self.subgraph).order_by(|place| (is_late[place], place));
+        self.subgraph.reorder(&order);
+        if self.subgraph.hazards().len() >= hazards.len() {
+            let mut back = Vec::from_iter(0..order.len());
+            back.sort_by_key(|&place| order[place]);
+            self.subgraph.reorder(&back);
+        }
+    }
+
     pub fn guard_shared_memory(&mut self) {
-        let Subgraph { tensors, operators, inputs, outputs, .. } = &self.subgraph;
+        let hazards = self.subgraph.hazards();
+        if self.model.planner == Planner::Accelerator {
+            self.model.is_unguarded |= !hazards.is_empty();
+            return;
+        }
+        let count = self.subgraph.operators.len();
+        hazards.iter().for_each(|hazard| _ = self.shape_of(hazard.tensor));
+        // At the end, a guard would keep its tensor alive until then.
+        if self.model.planner == Planner::Micro {
+            let mut order = Vec::from_iter(0..count + hazards.len());
+            order.sort_by_key(|&place| match place.checked_sub(count) {
+                Some(guard) => (hazards[guard].place, 0),
+                None => (place, 1),
+            });
+            self.subgraph.reorder(&order);
+        }
+    }
+}
+
+impl Subgraph {
+    fn hazards(&self) -> Vec<Hazard> {
+        let Subgraph { tensors, operators, inputs, outputs, .. } = self;
         // By tensor: its readers, and the place of the last that reads it or a view of it.
         let (mut readers, mut needed_until) = (vec![0; tensors.len()], vec![0; tensors.len()]);
         for &output in outputs {
@@ -45,7 +93,7 @@ impl SubgraphBuilder<'_> {
         let (mut borrows, mut contested) = (vec![false; tensors.len()], vec![None; tensors.len()]);
         let lends =
             |tensor: usize| tensors[tensor].buffer == 0 && !inputs.contains(&(tensor as i32));
-        let mut guarded = Vec::new();
+        let mut hazards = Vec::new();
         for (place, operator) in operators.iter().enumerate() {
             let Some(result) = sharing(operator) else { continue };
             if VIEWS.contains(&operator.code.0) {
@@ -66,13 +114,12 @@ impl SubgraphBuilder<'_> {
                         borrows[result] |= lends(input) && (readers[input] == 1 || !keeps_order);
                         let is_needed =
                             contested[input].is_some_and(|until| until > place || !keeps_order);
-                        guarded.extend((is_needed && readers[input] == 1).then_some(input as i32));
+                        let hazard = Hazard { place, tensor: input as i32 };
+hazards.extend((is_needed && readers[input] == 1).then_some(hazard));
                     }
                 }
             }
         }
-        for tensor in guarded {
-            self.shape_of(tensor);
-        }
+        hazards
     }
 }

@@ -6,7 +6,7 @@ use litesmith_ir::{Module, Quantization, Result, error};
 
 use super::buffers::Contents;
 use super::flat::{Encoder, Offset, Slot};
-use super::model::{Code, Model, Operator, Subgraph, Tensor};
+use super::model::{Code, Model, Operator, Subgraph, Tensor, stored_shape};
 use crate::schema::{self, Kind, Release, SECOND_UNION, element_code, tables};
 
 /// Kernels load weights in vectors, straight from the mapped file.
@@ -144,7 +144,7 @@ impl Encoder<'_> {
         });
         let slots = [
             ("sparsity", sparsity.transpose()?.map_or(Slot::Absent, Slot::Child)),
-            ("shape", self.numbers(&Vec::from_iter(tensor.stored_shape()))),
+            ("shape", self.numbers(&Vec::from_iter(stored_shape(ty)))),
             ("buffer", tensor.buffer.into()),
             ("name", self.string(name)),
             ("quantization", grid.map_or(Slot::Absent, |grid| self.grid(grid, tensor.scales))),

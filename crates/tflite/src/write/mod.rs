@@ -4,6 +4,7 @@
 
 mod aliasing;
 mod buffers;
+mod dependencies;
 mod embedding;
 mod encode;
 mod flat;
@@ -19,5 +20,6 @@ mod versions;
 
 pub(crate) use lower::{is_hybrid, written_nodes};
 pub use micro::MicroNeeds;
-pub use model::Runtime;
+pub use model::{Planner, stored_shape};
 pub use stream::File;
+pub use versions::first_release;

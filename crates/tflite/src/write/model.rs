@@ -12,17 +12,22 @@ use crate::schema::{Builtin, Layout, Release};
 /// Stands in for versions that are newer than our table.
 const NEWEST_RELEASE: Release = 222;
 /// No operator's version tells of block-wise scales.
-const FIRST_WITH_BLOCKS: Release = 220;
+pub(super) const FIRST_WITH_BLOCKS: Release = 220;
+
+/// The first release that has this version of an operator.
+pub(super) fn first_with(builtin: Builtin, version: usize) -> Release {
+    builtin.releases().get(version.saturating_sub(1)).copied().unwrap_or(NEWEST_RELEASE)
+}
 
 /// Which operator: a builtin, and a custom one's name and version.
 pub(super) type Code = (Builtin, Option<(String, usize)>);
 
-/// What a file is laid out for. LiteRT can run each kind on a CPU.
+/// Who gives a file's tensors their memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Runtime {
+pub enum Planner {
     #[default]
-    Cpu,
-    /// A delegate or a compiler that must take the whole model, and plans memory by itself.
+    Litert,
+    /// A delegate or a compiler that is to take the whole model.
     Accelerator,
     /// LiteRT Micro: operators are ordered, and tensors placed, for a small arena.
     Micro,
@@ -30,7 +35,7 @@ pub enum Runtime {
 
 #[derive(Default)]
 pub(super) struct Model {
-    pub runtime: Runtime,
+    pub planner: Planner,
     pub subgraphs: Vec<Subgraph>,
     pub buffers: Buffers,
     /// The highest version that any use of each operator needs.
@@ -41,6 +46,8 @@ pub(super) struct Model {
     pub resources: Vec<usize>,
     /// Where LiteRT Micro is to put each tensor, in the form that it reads.
     pub memory_plan: Option<Vec<u8>>,
+    /// Whether a guard that LiteRT's planner needs was left out.
+    pub is_unguarded: bool,
 }
 
 #[derive(Default)]
@@ -84,23 +91,6 @@ impl Subgraph {
         self.tensors.get(usize::try_from(index).ok()?)
     }
 
-    /// By operator: those that must run before it. Users of the same state keep their order.
-    pub fn dependencies(&self) -> Vec<Vec<usize>> {
-        let mut writers = vec![None; self.tensors.len()];
-        let earlier = |(place, operator): (usize, &Operator)| {
-            let mut earlier = Vec::new();
-            for input in operator.inputs.iter().filter_map(|&input| usize::try_from(input).ok()) {
-                earlier.extend(writers[input].filter(|&writer| writer != place));
-                if self.tensors[input].is_handle || self.tensors[input].is_variable {
-                    writers[input] = Some(place);
-                }
-            }
-            operator.outputs.iter().for_each(|&output| writers[output as usize] = Some(place));
-            earlier
-        };
-        self.operators.iter().enumerate().map(earlier).collect()
-    }
-
     /// `order` has each operator's present place once.
     pub fn reorder(&mut self, order: &[usize]) {
         let mut operators = Vec::from_iter(self.operators.drain(..).map(Some));
@@ -108,16 +98,16 @@ impl Subgraph {
     }
 }
 
-impl Tensor {
-    /// The shape for inputs whose open dimensions are 1.
-    pub fn stored_shape(&self) -> impl Iterator<Item = i32> {
-        let stored = |size: &Dim| size.fixed().or(size.with_symbols_at(1).filter(|&size| size > 0));
-        self.ty.shape.iter().map(move |size| stored(size).unwrap_or(1) as i32)
-    }
+/// The shape that a file gives a tensor: the one for inputs whose open dimensions are 1.
+pub fn stored_shape(ty: &Type) -> impl Iterator<Item = i32> {
+    let stored = |size: &Dim| size.fixed().or(size.with_symbols_at(1).filter(|&size| size > 0));
+    ty.shape.iter().map(move |size| stored(size).unwrap_or(1) as i32)
+}
 
+impl Tensor {
     /// Capped far beyond any arena, so that sums of sizes cannot overflow.
     pub fn stored_elements(&self) -> u64 {
-        let sizes = self.stored_shape().map(|size| size as u64);
+        let sizes = stored_shape(&self.ty).map(|size| size as u64);
         sizes.fold(1, u64::saturating_mul).min(u32::MAX.into())
     }
 
@@ -149,8 +139,8 @@ impl Operator {
 
 impl Model {
     /// Subgraph `n` is function `n`, and the regions follow.
-    pub fn new(module: &Module, runtime: Runtime) -> Result<Self> {
-        let mut model = Self { runtime, ..Self::default() };
+    pub fn new(module: &Module, planner: Planner) -> Result<Self> {
+        let mut model = Self { planner, ..Self::default() };
         model.subgraphs.resize_with(module.functions.len(), Subgraph::default);
         for (index, function) in module.functions.iter().enumerate() {
             model.subgraphs[index] =
@@ -163,9 +153,8 @@ impl Model {
     /// The oldest runtime that has every operator in its version.
     pub fn oldest_runtime(&self) -> Release {
         let release = |((builtin, custom), &version): (&Code, &usize)| {
-            let index = if custom.is_some() { 0 } else { version.saturating_sub(1) };
-            builtin.releases().get(index).copied().unwrap_or(NEWEST_RELEASE)
-        };
+            first_with(*builtin, if custom.is_some() { 1 } else { version })
+};
         let mut tensors = self.subgraphs.iter().flat_map(|subgraph| &subgraph.tensors);
         let blocks = tensors.any(|tensor| tensor.scales >= 0).then_some(FIRST_WITH_BLOCKS);
         self.versions.iter().map(release).chain(blocks).max().unwrap_or(105)

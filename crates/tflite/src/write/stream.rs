@@ -13,7 +13,7 @@ use rayon::prelude::*;
 use super::buffers::pack;
 use super::encode::{Encoded, LENGTH_PREFIX, encode};
 use super::micro::{MicroNeeds, plan_memory};
-use super::model::{Model, Runtime};
+use super::model::{Model, Planner};
 
 /// Small pieces are gathered into writes of about this many bytes.
 const WRITE_BYTES: u64 = 128 * 1024;
@@ -26,6 +26,7 @@ pub struct File {
     operators: usize,
     oldest_runtime: String,
     micro_needs: Option<MicroNeeds>,
+    is_unguarded: bool,
 }
 
 /// A tile of one buffer. The first one brings the padding and the length before it.
@@ -37,10 +38,10 @@ struct Piece {
 
 impl File {
     /// Every op of `module` must be one that LiteRT has an operator for.
-    pub fn new(module: &Module, runtime: Runtime) -> Result<Self> {
-        let mut model = Model::new(module, runtime)?;
+    pub fn new(module: &Module, planner: Planner) -> Result<Self> {
+        let mut model = Model::new(module, planner)?;
         let micro_needs =
-            (runtime == Runtime::Micro).then(|| plan_memory(&mut model)).transpose()?;
+            (planner == Planner::Micro).then(|| plan_memory(&mut model)).transpose()?;
         let operators = model.subgraphs.iter().map(|subgraph| subgraph.operators.len()).sum();
         let encoded = encode(module, &model)?;
         let release = encoded.oldest_runtime;
@@ -51,6 +52,7 @@ impl File {
             archive,
             operators,
             micro_needs,
+            is_unguarded: model.is_unguarded,
             oldest_runtime: format!("{}.{}", release / 100, release % 100),
         })
     }
@@ -68,9 +70,15 @@ impl File {
         &self.oldest_runtime
     }
 
-    /// The arena and the operators that a file for [`Runtime::Micro`] needs.
+    /// The arena and the operators that a file for [`Planner::Micro`] needs.
     pub fn micro_needs(&self) -> Option<&MicroNeeds> {
         self.micro_needs.as_ref()
+    }
+
+    /// Whether LiteRT's builtin kernels could overwrite a tensor that is still needed. Only a file
+    /// for [`Planner::Accelerator`] leaves that open.
+    pub fn is_unguarded(&self) -> bool {
+        self.is_unguarded
     }
 
     /// `wrote` is told the size of each write.

@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::kept::updated_state;
 use super::lower::{Input, is_hybrid, lower, written_nodes};
-use super::model::{Model, Operator, Runtime, Subgraph, Tensor};
+use super::model::{Model, Operator, Planner, Subgraph, Tensor};
 use super::options::options;
 use super::{micro, versions};
 use crate::schema::Builtin;
@@ -99,6 +99,9 @@ impl<'a> SubgraphBuilder<'a> {
     }
 
     fn finish(mut self) -> Subgraph {
+        if self.model.planner != Planner::Litert {
+            self.defer_overwriters();
+        }
         if self.is_for_micro() {
             micro::merge_constants(&mut self.subgraph);
             micro::order(&mut self.subgraph, &self.model.subgraphs);
@@ -108,7 +111,7 @@ impl<'a> SubgraphBuilder<'a> {
     }
 
     fn is_for_micro(&self) -> bool {
-        self.model.runtime == Runtime::Micro
+        self.model.planner == Planner::Micro
     }
 
     /// Returns the new subgraph's index.

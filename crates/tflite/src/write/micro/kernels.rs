@@ -6,7 +6,7 @@ use litesmith_ir::ops::Setting;
 
 use crate::schema::Builtin;
 use crate::schema::builtins::*;
-use crate::write::model::{Operator, Subgraph, Tensor};
+use crate::write::model::{Operator, Subgraph, Tensor, stored_shape};
 
 /// A tensor's record while the model runs.
 pub const TENSOR_RECORD: u64 = 24;
@@ -117,7 +117,7 @@ pub fn requests(subgraph: &Subgraph, operator: &Operator) -> Requests {
 
 fn requests_of_valid(subgraph: &Subgraph, operator: &Operator) -> Option<Requests> {
     let input = |place: usize| subgraph.tensor(*operator.inputs.get(place)?);
-    let extent = |tensor: &Tensor, axis| tensor.stored_shape().nth(axis).map(|size| size as u64);
+    let extent = |tensor: &Tensor, axis| stored_shape(&tensor.ty).nth(axis).map(|size| size as u64);
     let is_set = |name| operator.options.get(name).and_then(Setting::integer).unwrap_or(0) != 0;
     let (builtin, first) = (operator.code.0, input(0)?);
     let result = subgraph.tensor(*operator.outputs.first()?)?;

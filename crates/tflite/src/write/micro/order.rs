@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::flow::Flow;
+use crate::write::dependencies::Dependencies;
 use crate::write::model::Subgraph;
 
 /// A set of the steps in one stretch.
@@ -24,7 +25,7 @@ pub fn order(subgraph: &mut Subgraph, subgraphs: &[Subgraph]) {
     let flow = Flow::new(subgraph, subgraphs);
     let steps = 0..flow.steps.len();
     let floor = steps.clone().map(|step| flow.least_bytes(step)).max().unwrap_or(0);
-    let problem = Problem { flow, waits_for: subgraph.dependencies(), floor };
+    let problem = Problem { flow, links: Dependencies::of(subgraph), floor };
     let mut order = Vec::from_iter(steps);
     let eager = problem.eager_order();
     if problem.profile(&eager).peak() < problem.profile(&order).peak() {
@@ -39,7 +40,7 @@ pub fn order(subgraph: &mut Subgraph, subgraphs: &[Subgraph]) {
 
 struct Problem {
     flow: Flow,
-    waits_for: Vec<Vec<usize>>,
+    links: Dependencies,
     /// No order has a lower peak.
     floor: u64,
 }
@@ -96,11 +97,7 @@ impl Problem {
     /// The given order, except that a step which adds nothing to memory runs as soon as it can.
     fn eager_order(&self) -> Vec<usize> {
         let Flow { steps, readers, .. } = &self.flow;
-        let mut followers = vec![Vec::new(); steps.len()];
-        for (step, earlier) in self.waits_for.iter().enumerate() {
-            earlier.iter().for_each(|&earlier| followers[earlier].push(step));
-        }
-        let mut waiting: Vec<usize> = self.waits_for.iter().map(Vec::len).collect();
+        let mut waiting: Vec<usize> = self.links.earlier.iter().map(Vec::len).collect();
         let mut unread: Vec<usize> = readers.iter().map(Vec::len).collect();
         let (mut order, mut is_done) = (Vec::new(), vec![false; steps.len()]);
         for next in 0..steps.len() {
@@ -115,7 +112,7 @@ impl Problem {
                 }
                 is_done[step] = true;
                 order.push(step);
-                for &follower in &followers[step] {
+                for &follower in &self.links.later[step] {
                     waiting[follower] -= 1;
                     candidates.push(follower);
                 }
@@ -163,7 +160,7 @@ impl Problem {
         }
         let describe = |&step: &usize| Move {
             step,
-            waits_for: (self.waits_for[step].iter().filter_map(|earlier| bits.get(earlier)))
+            waits_for: (self.links.earlier[step].iter().filter_map(|earlier| bits.get(earlier)))
                 .fold(0, |all: Steps, bit: &Steps| all | bit),
             readers: self.flow.steps[step].reads.iter().map(|o| readers.get(o).copied()).collect(),
         };
