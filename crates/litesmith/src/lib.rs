@@ -17,6 +17,7 @@ mod compare;
 mod data;
 mod define;
 mod inspect;
+mod loops;
 mod options;
 mod output;
 mod passes;

@@ -13,7 +13,7 @@ use crate::output::{Draft, Header, Output};
 use crate::quantizing::quantize;
 use crate::source::{self, Source};
 use crate::threads::on_threads;
-use crate::{Comparison, Event, Format, Listener, Options, Placement, Quantize, Release, Result, passes, run_pass};
+use crate::{Comparison, Event, Format, Listener, Options, Placement, Quantize, Release, Result, loops, passes, run_pass};
 
 #[derive(Debug, Default)]
 pub struct Summary {
@@ -65,6 +65,7 @@ pub fn convert(
         _ => Output::new(output)?,
     };
     let target = options.target_for(format)?;
+    let planner = options.planner_for(&target);
     let [recipe_file, statistics_file] = [&options.save_recipe, &options.save_statistics]
         .map(|path| path.as_deref().map(Output::new).transpose());
     let (recipe_file, statistics_file) = (recipe_file?, statistics_file?);
@@ -87,6 +88,8 @@ pub fn convert(
             None if kind == Source::Tflite => "tidy",
             _ => "optimize",
         };
+        let may_keep_loops = planner == Planner::Micro && optimize == "optimize" && !rounds;
+        let with_loops = may_keep_loops.then(|| loops::kept(&module, &target)).flatten();
         stage(listener, "optimize", None, || run_pass(&mut module, optimize, &mut |_| ()))?;
         let kept = match settings {
             Some(settings) => Some(quantize(
@@ -102,6 +105,9 @@ pub fn convert(
                 stage(listener, "fit", None, || passes::fit(&mut module, &target)).map(|()| None)?
             }
         };
+        if let Some(with_loops) = with_loops {
+            module = loops::smaller(module, with_loops, &target);
+        }
         if format == Format::Stablehlo && rounds {
             run_pass(&mut module, "merge-quantize", &mut |_| ())?;
             if !has_trained_grids {
@@ -110,7 +116,6 @@ pub fn convert(
         }
         stage(listener, "check", None, || verify(&module).and_then(|()| target.check(&module)))?;
         summary.placement = (options.targets.len() > 1).then(|| target.place(&module));
-        let planner = options.planner_for(&target);
         let draft = write(&module, format, as_bytecode, planner, &output, &mut summary, listener)?;
         let mut drafts = vec![(draft, &output)];
         check_runtime(&summary, options)?;

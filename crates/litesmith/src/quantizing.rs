@@ -9,7 +9,7 @@ use litesmith_ir::{
 use litesmith_quantize::{
     Job, Samples, SavedStatistics, Settings, Survey, WithState, prepare, rotate, survey,
 };
-use litesmith_target::Target;
+use litesmith_target::{Runtime, Target};
 
 use crate::data::Dataset;
 use crate::{Event, Images, InputRange, Listener, Options, Result, Summary, passes, source};
@@ -35,7 +35,10 @@ pub(crate) fn quantize(
 ) -> Result<Keepsakes> {
     check_input_ranges(module, &settings)?;
     let has_integers = settings.recipe.mode.activations().is_some();
-    settings.integer_only |= has_integers && target.wants_integers();
+    // On Micro, floats take four times the arena, so they stay only where they are asked for.
+    let saves_arena =
+        target.runtime() == Runtime::Micro && settings.min_sqnr.is_none() && !settings.only_trained;
+    settings.integer_only |= has_integers && (target.wants_integers() || saves_arena);
     let planned = if has_integers { target.before_quantizing() } else { target.clone() };
     stage(listener, "fit", None, || {
         module.functions.iter_mut().try_for_each(|function| prepare(function, &settings))?;

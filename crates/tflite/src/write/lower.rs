@@ -22,7 +22,7 @@ pub(super) struct Lowered {
 }
 
 /// The op's operands, but a fully connected layer makes rows of its input by itself.
-fn operands(graph: &Graph, op: &Op) -> Vec<Value> {
+pub(super) fn operands(graph: &Graph, op: &Op) -> Vec<Value> {
     let mut operands = op.operands().to_vec();
     if let Op::FullyConnected(FullyConnected { input, .. }) = *op
         && let Some(Op::Reshape(reshape)) = graph.producer(input).map(|node| graph.op_of(node))

@@ -36,6 +36,9 @@ pub enum Planner {
 #[derive(Default)]
 pub(super) struct Model {
     pub planner: Planner,
+    /// Whether several ops may become one operator, and whether any have.
+    pub may_join: bool,
+    pub has_joined: bool,
     pub subgraphs: Vec<Subgraph>,
     pub buffers: Buffers,
     /// The highest version that any use of each operator needs.
@@ -138,16 +141,15 @@ impl Operator {
 }
 
 impl Model {
-    /// Subgraph `n` is function `n`, and the regions follow.
-    pub fn new(module: &Module, planner: Planner) -> Result<Self> {
-        let mut model = Self { planner, ..Self::default() };
-        model.subgraphs.resize_with(module.functions.len(), Subgraph::default);
+    /// Fills an empty model. Subgraph `n` is function `n`, and the regions follow.
+    pub fn of(mut self, module: &Module) -> Result<Self> {
+        self.subgraphs.resize_with(module.functions.len(), Subgraph::default);
         for (index, function) in module.functions.iter().enumerate() {
-            model.subgraphs[index] =
-                SubgraphBuilder::function(&mut model, function, &module.variables)?;
+            self.subgraphs[index] =
+                SubgraphBuilder::function(&mut self, function, &module.variables)?;
         }
-        model.add_initializer(module);
-        Ok(model)
+        self.add_initializer(module);
+        Ok(self)
     }
 
     /// The oldest runtime that has every operator in its version.

@@ -9,7 +9,7 @@ use crate::schema::{ACTIVATIONS, element_code};
 macro_rules! options {
     ($($name:ident = $value:expr),* $(,)?) => {
         litesmith_ir::ops::Settings(vec![
-            $((stringify!($name).into(), super::options::ToSetting::setting($value))),*
+            $((stringify!($name).into(), $crate::write::options::ToSetting::setting($value))),*
         ])
     };
 }

@@ -12,7 +12,7 @@ use rayon::prelude::*;
 
 use super::buffers::pack;
 use super::encode::{Encoded, LENGTH_PREFIX, encode};
-use super::micro::{MicroNeeds, plan_memory};
+use super::micro::{MicroNeeds, smallest_model};
 use super::model::{Model, Planner};
 
 /// Small pieces are gathered into writes of about this many bytes.
@@ -39,9 +39,10 @@ struct Piece {
 impl File {
     /// Every op of `module` must be one that LiteRT has an operator for.
     pub fn new(module: &Module, planner: Planner) -> Result<Self> {
-        let mut model = Model::new(module, planner)?;
-        let micro_needs =
-            (planner == Planner::Micro).then(|| plan_memory(&mut model)).transpose()?;
+        let (model, micro_needs) = match planner {
+            Planner::Micro => smallest_model(module).map(|(model, needs)| (model, Some(needs)))?,
+            _ => (Model { planner, ..Model::default() }.of(module)?, None),
+        };
         let operators = model.subgraphs.iter().map(|subgraph| subgraph.operators.len()).sum();
         let encoded = encode(module, &model)?;
         let release = encoded.oldest_runtime;

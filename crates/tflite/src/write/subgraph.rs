@@ -8,7 +8,8 @@ use litesmith_ir::{Variable, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::kept::updated_state;
-use super::lower::{Input, is_hybrid, lower, written_nodes};
+use super::lower::{Input, Lowered, is_hybrid, lower, written_nodes};
+use super::micro::Join;
 use super::model::{Model, Operator, Planner, Subgraph, Tensor};
 use super::options::options;
 use super::{micro, versions};
@@ -77,18 +78,21 @@ impl<'a> SubgraphBuilder<'a> {
                 builder.read_variable(&variables[variable], tensor);
             }
         }
-        // Edges that a .tflite source gave no operator of their own need none now.
-        let edges = [inputs, outputs].concat();
+        // Edges that a .tflite source gave no operator of their own need none now. On Micro, where
+        // applications go by position, a copy would only take room.
+        let (edges, is_for_micro) = ([inputs, outputs].concat(), builder.is_for_micro());
         builder.compute(graph, outputs, |place| {
             let place = inputs.len() + place;
             let repeats =
                 |other: usize| (edges[other], &names[other]) == (edges[place], &names[place]);
             let first_constant =
                 graph.constant(edges[place]).is_some() && !edges[..place].contains(&edges[place]);
-            !function.tensor_names.is_empty() && ((0..place).any(repeats) || first_constant)
+            is_for_micro || !function.tensor_names.is_empty() && ((0..place).any(repeats) || first_constant)
         })?;
         for (&tensor, name) in builder.subgraph.outputs.iter().zip(&names[inputs.len()..]) {
-            builder.subgraph.tensors[tensor as usize].name.clone_from(name);
+            if !builder.subgraph.inputs.contains(&tensor) {
+                builder.subgraph.tensors[tensor as usize].name.clone_from(name);
+            }
         }
         for (&value, &variable) in writes.into_iter().filter(|write| !in_place.contains(write.1)) {
             let tensor = builder.tensor(graph, value, &variables[variable].name);
@@ -136,8 +140,16 @@ impl<'a> SubgraphBuilder<'a> {
         outputs: &[Value],
         handed_on: impl Fn(usize) -> bool,
     ) -> Result<()> {
-        for node in written_nodes(graph) {
-            self.operator(graph, node).map_err(|error| error.at(graph.origin_of(node)))?;
+        let nodes = written_nodes(graph);
+        let joins = self.model.may_join.then(|| micro::find_joins(graph, &nodes));
+        let mut joins = joins.unwrap_or_default();
+        self.model.has_joined |= !joins.is_empty();
+        for node in nodes {
+            match joins.remove(&node) {
+                Some(Some(Join { lowered, results })) => self.lowered(graph, node, lowered, &results),
+                Some(None) => {}
+                None => self.operator(graph, node).map_err(|error| error.at(graph.origin_of(node)))?,
+            }
         }
         let mut taken = FxHashSet::default();
         for (place, &output) in outputs.iter().enumerate() {
@@ -198,8 +210,7 @@ impl<'a> SubgraphBuilder<'a> {
     }
 
     fn operator(&mut self, graph: &Graph, node: Node) -> Result<()> {
-        let op = graph.op_of(node);
-        let name = graph.origin_of(node).names().last().map_or(op.name(), |name| name);
+        let (op, name) = (graph.op_of(node), name_of(graph, node));
         for &operand in op.operands().iter().filter(|operand| !self.tensors.contains_key(operand)) {
             let blocks = graph.type_of(operand).quantization.as_ref().filter(|g| g.block.is_some());
             let shifted = blocks.is_some_and(|grid| grid.zero_points.iter().any(|&zero| zero != 0));
@@ -218,9 +229,8 @@ impl<'a> SubgraphBuilder<'a> {
         if let Op::Kept(_) = op {
             return self.kept(graph, node, name, &regions);
         }
-        let outputs: Vec<i32> =
-            graph.results(node).iter().map(|&result| self.tensor(graph, result, name)).collect();
         if let Op::IndexOf(op) = op {
+            let outputs = [self.tensor(graph, graph.results(node)[0], name)];
             let inputs = [
                 self.table_of(graph, op.keys, None)?,
                 self.tensor(graph, op.queries, name),
@@ -229,7 +239,14 @@ impl<'a> SubgraphBuilder<'a> {
             self.push(1, Operator::new(HASHTABLE_FIND, &inputs, &outputs, options![]));
             return Ok(());
         }
-        let mut lowered = lower(graph, op, &regions)?;
+        self.lowered(graph, node, lower(graph, op, &regions)?, graph.results(node));
+        Ok(())
+    }
+
+    /// Appends the operator that `node` has become.
+    fn lowered(&mut self, graph: &Graph, node: Node, mut lowered: Lowered, results: &[Value]) {
+        let (op, name) = (graph.op_of(node), name_of(graph, node));
+        let outputs: Vec<i32> = results.iter().map(|&result| self.tensor(graph, result, name)).collect();
         if self.is_for_micro() {
             micro::drop_operands(graph, &mut lowered);
         }
@@ -246,8 +263,7 @@ impl<'a> SubgraphBuilder<'a> {
         if lowered.builtin == GATHER
             && self.type_of(inputs[0]).dtype != self.type_of(outputs[0]).dtype
         {
-            self.look_up_rows(inputs[0], inputs[1], outputs[0]);
-            return Ok(());
+            return self.look_up_rows(inputs[0], inputs[1], outputs[0]);
         }
         let types: Vec<&Type> =
             inputs.iter().filter_map(|&tensor| Some(&self.subgraph.tensor(tensor)?.ty)).collect();
@@ -258,7 +274,6 @@ impl<'a> SubgraphBuilder<'a> {
                 (Some((custom.code.clone(), 1)), custom.options.clone());
         }
         self.push(version, operator);
-        Ok(())
     }
 
     /// Appends an operator that no op stands for, and returns its result.
@@ -291,6 +306,10 @@ impl<'a> SubgraphBuilder<'a> {
         let shape = self.fixed_shape(&ty).unwrap_or_else(|| self.shape_of(tensor));
         self.step(RESHAPE, &[tensor, shape], ty, options![])
     }
+}
+
+fn name_of(graph: &Graph, node: Node) -> &str {
+    graph.origin_of(node).names().last().map_or(graph.op_of(node).name(), |name| name)
 }
 
 /// A filter's one scale, repeated for the hybrid kernels that read one for each channel regardless.

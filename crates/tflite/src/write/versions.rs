@@ -38,7 +38,7 @@ pub(super) fn lowest(builtin: Builtin, graph: &Graph, node: Node, inputs: &[&Typ
     let op = graph.op_of(node);
     let result = graph.results(node).first().map(|&result| graph.type_of(result));
     let data = match builtin {
-        SELECT_V2 => inputs.get(1).copied(),
+        SELECT_V2 | SPLIT => inputs.get(1).copied(),
         TRANSPOSE_CONV => inputs.get(2).copied(),
         _ => inputs.first().copied(),
     };
@@ -118,6 +118,10 @@ pub(super) fn lowest(builtin: Builtin, graph: &Graph, node: Node, inputs: &[&Typ
             &[(is(I8), 2), (data.rank() != 4, 3), (is(I16), 4)]
         }
         
+        (SPLIT, _) => &[(is(I8), 2), (is(I32), 3), (is(I16), 4)],
+        (SPLIT_V, _) => &[(is(I8), 2)],
+        (PACK, _) => &[(is(I8), 2), (is(I16), 3)],
+        (UNPACK, _) => &[(is(I8), 2), (is(I16), 4)],
         (TILE, _) => &[(is(Str), 2), (is(I8), 3)],
         (SQUEEZE, _) => &[(is(Str), 2)],
         (EQUAL | NOT_EQUAL, _) => &[(is(I8), 2), (is(Str), 3)],

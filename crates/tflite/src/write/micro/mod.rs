@@ -2,20 +2,22 @@
 //! records of the model at its tail.
 //!
 //! `flow` says which tensors can share memory, `order` runs the operators so that few are alive at
-//! once, and `plan` gives each its place, by `packing`. `trim` saves records, and `arena` adds up
+//! once, and `plan` gives each its place, by `packing`. `trim` and `joins` save records, and `arena` adds up
 //! the rest from what `kernels` knows.
 
 mod arena;
 mod flow;
+mod joins;
 mod kernels;
 mod order;
 mod packing;
 mod plan;
 mod trim;
 
-use litesmith_ir::{Result, ensure};
+use litesmith_ir::{Module, Result, ensure};
 
-use super::model::Model;
+use super::model::{Model, Planner};
+pub(super) use joins::{Join, find_joins};
 pub(super) use order::order;
 pub(super) use trim::{drop_operands, merge_constants};
 
@@ -38,8 +40,19 @@ pub struct MicroNeeds {
     pub foreign_operators: Vec<String>,
 }
 
+/// Joined operators save records, but make all their results at once, so both ways are tried.
+pub(super) fn smallest_model(module: &Module) -> Result<(Model, MicroNeeds)> {
+    let lay_out = |may_join| {
+        let mut model = Model { planner: Planner::Micro, may_join, ..Model::default() }.of(module)?;
+        plan_memory(&mut model).map(|needs| (model, needs))
+    };
+    let joined = lay_out(true)?;
+    let apart = joined.0.has_joined.then(|| lay_out(false).ok()).flatten();
+    Ok(apart.filter(|apart| apart.1.used_bytes < joined.1.used_bytes).unwrap_or(joined))
+}
+
 /// Adds an offline plan to the model, if that beats the one which the runtime would make.
-pub(super) fn plan_memory(model: &mut Model) -> Result<MicroNeeds> {
+fn plan_memory(model: &mut Model) -> Result<MicroNeeds> {
     let plan = plan::plan(&model.subgraphs);
     let (arena_bytes, used_bytes) = arena::sizes(model, &plan);
     ensure!(

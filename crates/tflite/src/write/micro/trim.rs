@@ -17,6 +17,9 @@ pub fn drop_operands(graph: &Graph, lowered: &mut Lowered) {
         (FULLY_CONNECTED, &[_, _, Input::Value(bias)]) if is_zero(graph, bias) => {
             lowered.inputs[2] = Input::Omitted;
         }
+        (TRANSPOSE_CONV, &[_, _, _, Input::Value(bias)]) if is_zero(graph, bias) => {
+            lowered.inputs.pop();
+        }
         // In the options, the shape `[0]` would mean a scalar.
         (RESHAPE, &[_, Input::Value(shape)]) => {
             if let Some(sizes) = graph.integers(shape)
