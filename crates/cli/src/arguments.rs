@@ -136,8 +136,8 @@ struct Quantization {
 
 #[derive(Args)]
 pub struct Devices {
-    /// What the model will run on: cpu, gpu, micro, ethos-u or a TOML file. A list, as in gpu,cpu, allows several
-    #[arg(long, value_name = "A,B", value_delimiter = ',', default_value = "cpu")]
+    /// What the model will run on: cpu, gpu, micro, ethos-u or a TOML file. A list, as in gpu,cpu, allows several [default: cpu, or micro for C source]
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub target: Vec<String>,
     /// The oldest runtime that must load the file, as in 2.14
     #[arg(long, value_name = "RELEASE")]

@@ -66,8 +66,8 @@ fn describe_arena(needs: &MicroNeeds) -> String {
     if needs.used_bytes < needs.arena_bytes {
         line += &format!(" to start, then {} in use", needs.used_bytes);
     }
-    if !needs.foreign_operators.is_empty() {
-        line += &format!(", plus what {} allocates", shown(&needs.foreign_operators.join(" or ")));
+    if !needs.is_complete {
+        line += ", plus what custom operators allocate";
     }
     line
 }

@@ -62,7 +62,7 @@ impl Header {
 #define LITESMITH_{upper}_H_
 
 #define {upper}_DATA_SIZE {len}
-// For the reference kernels, in an arena aligned to 16 bytes. Optimized kernels may need more.
+// For the reference kernels, in an arena aligned to 16 bytes. Optimized and custom ones add to it.
 #define {upper}_ARENA_SIZE {arena_bytes}
 #define {upper}_OP_COUNT {count}
 // Unless this is 0, the interpreter needs a tflite::MicroResourceVariables of this size.

@@ -6,7 +6,7 @@ use litesmith_ir::ops::Setting;
 
 use crate::schema::Builtin;
 use crate::schema::builtins::*;
-use crate::write::model::{Operator, Subgraph, Tensor, stored_shape};
+use crate::write::model::{Code, Operator, Subgraph, Tensor, stored_shape};
 
 /// A tensor's record while the model runs.
 pub const TENSOR_RECORD: u64 = 24;
@@ -177,8 +177,12 @@ fn requests_of_valid(subgraph: &Subgraph, operator: &Operator) -> Option<Request
 }
 
 /// The method of `MicroMutableOpResolver` that adds an operator, if the runtime has its kernel.
-pub fn resolver_method(builtin: Builtin) -> Option<String> {
-    kernel(builtin)?;
+pub fn resolver_method((builtin, custom): &Code) -> Option<String> {
+    match custom.as_ref().map(|(name, _)| name.as_str()) {
+        Some("CIRCULAR_BUFFER") => return Some("AddCircularBuffer".into()),
+        Some("TFLite_Detection_PostProcess") => return Some("AddDetectionPostprocess".into()),
+        _ => kernel(*builtin)?,
+    };
     let capitalized = |word: &str| match word {
         "2D" | "LSTM" => word.into(),
         "CUMSUM" => "CumSum".into(),

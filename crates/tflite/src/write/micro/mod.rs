@@ -36,8 +36,10 @@ pub struct MicroNeeds {
     pub variables: usize,
     /// The methods of `MicroMutableOpResolver` that add the file's operators.
     pub resolver_methods: Vec<String>,
-    /// Custom operators, which the application adds. The sizes leave out what they allocate.
+    /// The operators that the resolver has no method for.
     pub foreign_operators: Vec<String>,
+    /// Whether the sizes include what every kernel allocates. That is unknown of custom ones.
+    pub is_complete: bool,
 }
 
 /// Joined operators save records, but make all their results at once, so both ways are tried.
@@ -53,7 +55,7 @@ pub(super) fn smallest_model(module: &Module) -> Result<(Model, MicroNeeds)> {
 
 /// Adds an offline plan to the model, if that beats the one which the runtime would make.
 fn plan_memory(model: &mut Model) -> Result<MicroNeeds> {
-    let plan = plan::plan(&model.subgraphs);
+    let plan = plan::plan(&model.subgraphs)?;
     let (arena_bytes, used_bytes) = arena::sizes(model, &plan);
     ensure!(
         arena_bytes <= i32::MAX as u64,
@@ -61,8 +63,8 @@ fn plan_memory(model: &mut Model) -> Result<MicroNeeds> {
     );
     model.memory_plan = plan.metadata();
     let (mut resolver_methods, mut foreign_operators) = (Vec::new(), Vec::new());
-    for (builtin, custom) in model.versions.keys() {
-        match kernels::resolver_method(*builtin) {
+    for code @ (builtin, custom) in model.versions.keys() {
+        match kernels::resolver_method(code) {
             Some(method) => resolver_methods.push(method),
             None => foreign_operators.push(custom.clone().map_or(builtin.name(), |(name, _)| name)),
         }
@@ -72,6 +74,7 @@ fn plan_memory(model: &mut Model) -> Result<MicroNeeds> {
         names.sort();
         names.dedup();
     }
+    let is_complete = model.versions.keys().all(|code| kernels::kernel(code.0).is_some());
     let variables = model.resources.len();
-    Ok(MicroNeeds { arena_bytes, used_bytes, variables, resolver_methods, foreign_operators })
+    Ok(MicroNeeds { arena_bytes, used_bytes, variables, resolver_methods, foreign_operators, is_complete })
 }

@@ -3,6 +3,8 @@
 
 use std::cmp::Reverse;
 
+use litesmith_ir::{Result, error};
+
 use super::flow::{Flow, head_bytes, scratch_bytes};
 use super::kernels::infers_shape;
 use super::packing::{Block, Space, pack};
@@ -29,13 +31,22 @@ impl Plan {
     }
 }
 
-pub fn plan(subgraphs: &[Subgraph]) -> Plan {
+pub fn plan(subgraphs: &[Subgraph]) -> Result<Plan> {
     let mut run = Run::new(subgraphs);
     run.visit(0);
     // The runtime follows only the first subgraph, and keeps all tensors of the others apart.
     let unreached = Vec::from_iter((0..subgraphs.len()).filter(|&index| !run.is_visited[index]));
     let mut as_runtime = run.tensors.clone();
-    unreached.into_iter().for_each(|index| run.visit(index));
+    let scratch_buffers = run.scratch.len();
+    for index in unreached {
+        run.visit(index);
+        // The runtime gives these no memory, and crashes on that as it starts.
+        if run.scratch.len() > scratch_buffers {
+            let name = &subgraphs[index].name;
+            return Err(error!("`{name}` needs scratch memory, which LiteRT Micro gives only to the first signature")
+                .help("convert each signature on its own, with `--signature`"));
+        }
+    }
     as_runtime.extend(&run.scratch);
     as_runtime.retain(|block| block.bytes > 0);
 
@@ -44,12 +55,12 @@ pub fn plan(subgraphs: &[Subgraph]) -> Plan {
     let (offline, offsets) = run.pack_shared();
     let is_better = offline.top < online.top || online.gave_up;
     let offsets = (is_better && subgraphs.iter().all(has_sure_sizes)).then_some(offsets);
-    Plan {
+    Ok(Plan {
         head_bytes: if offsets.is_some() { offline.top } else { online.top },
         buffers: as_runtime.len(),
-        scratch_buffers: run.scratch.len(),
+        scratch_buffers,
         offsets,
-    }
+    })
 }
 
 /// The largest block goes first, and among equals the last.
