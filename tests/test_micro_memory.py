@@ -214,6 +214,30 @@ def test_branches_and_loops(check, sign):
     assert PLAN in Path("micro.tflite").read_bytes()
 
 
+@pytest.mark.parametrize("seed", range(16))
+def test_a_loop_shares_only_the_copies_that_it_may(check, seed):
+    """The carried values swap places, are overwritten, or pass through, in test and body."""
+    rng = np.random.default_rng(seed)
+    steps = [lambda a, b: a, lambda a, b: tf.sin(a), lambda a, b: tf.tanh(a + b)]
+    picks, tested = rng.integers(0, [3, 4, 4], (3, 3)), rng.integers(4)
+
+    def program(x, turns):
+        fixed = tf.cos(x)
+
+        def test(turn, *carried):
+            return tf.logical_and(turn < turns, tf.reduce_max(tf.sin([*carried, fixed][tested])) < 2)
+
+        def body(turn, *carried):
+            values = [*carried, fixed]
+            return turn + 1, *(steps[step](values[a], values[b]) for step, a, b in picks)
+
+        return *tf.while_loop(test, body, (0, x, tf.exp(x), fixed))[1:], tf.tanh(fixed)
+
+    inputs = X, np.array(seed % 4, np.int32)
+    save(program, *inputs)
+    check(*inputs)
+
+
 def test_a_long_loop_is_not_unrolled(check):
     def step(turn, y):
         return turn + 1, tf.tanh(dense(y, width=40))

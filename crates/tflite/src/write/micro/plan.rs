@@ -4,11 +4,13 @@
 use std::cmp::Reverse;
 
 use litesmith_ir::{Result, error};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::flow::{Flow, head_bytes, scratch_bytes};
 use super::kernels::infers_shape;
 use super::packing::{Block, Space, pack};
-use crate::write::model::Subgraph;
+use crate::schema::builtins::WHILE;
+use crate::write::model::{Operator, Subgraph};
 
 pub struct Plan {
     pub head_bytes: u64,
@@ -88,8 +90,10 @@ struct Run<'a> {
     /// A tensor that nothing touches is alive at moment 0.
     now: usize,
     tensors: Vec<Block>,
-    /// By tensor: the first of the tensors that use its memory.
+    /// By tensor: an earlier one whose memory it uses, or itself.
     hosts: Vec<usize>,
+    /// The hosts whose values an operator replaces.
+    overwritten: FxHashSet<usize>,
     scratch: Vec<Block>,
 }
 
@@ -102,7 +106,8 @@ impl<'a> Run<'a> {
             tensors.extend(sizes.map(|bytes| Block { bytes, first: 0, last: 0 }));
         }
         let (is_visited, hosts) = (vec![false; starts.len()], (0..tensors.len()).collect());
-        Self { subgraphs, is_visited, starts, now: 0, tensors, hosts, scratch: Vec::new() }
+        let (overwritten, scratch) = Default::default();
+        Self { subgraphs, is_visited, starts, now: 0, tensors, hosts, overwritten, scratch }
     }
 
     fn visit(&mut self, index: usize) {
@@ -130,10 +135,58 @@ impl<'a> Run<'a> {
             if let &[result] = &operator.outputs[..]
                 && let Some(host) = spent.or(flow.owner(result))
             {
-                self.hosts[start + result as usize] = self.hosts[start + host];
+                self.hosts[start + result as usize] = self.host(start + host);
+            }
+            self.overwritten.extend(spent.map(|owner| self.host(start + owner)));
+            if operator.code.0 == WHILE {
+                self.share_carried(start, &flow, operator);
             }
         }
         self.touch(start, &subgraph.outputs);
+    }
+
+    fn host(&self, mut tensor: usize) -> usize {
+        while self.hosts[tensor] != tensor {
+            tensor = self.hosts[tensor];
+        }
+        tensor
+    }
+
+    /// A loop keeps what it carries in its results, and copies that to and from its subgraphs in
+    /// each turn. Most of these copies can be to the same place.
+    fn share_carried(&mut self, start: usize, flow: &Flow, operator: &Operator) {
+        let [test, body] = Vec::from_iter(operator.callees())[..] else { return };
+        let among_all = |start: usize, tensors: &[i32]| {
+            Vec::from_iter(tensors.iter().map(|&tensor| start + tensor as usize))
+        };
+        let tested = among_all(self.starts[test], &self.subgraphs[test].inputs);
+        let taken = among_all(self.starts[body], &self.subgraphs[body].inputs);
+        let given = among_all(self.starts[body], &self.subgraphs[body].outputs);
+        let mut tenants = FxHashMap::<_, usize>::default();
+        given.iter().for_each(|&tensor| *tenants.entry(self.host(tensor)).or_default() += 1);
+
+        let inner = tested.into_iter().zip(taken.into_iter().zip(given));
+        let outer = operator.inputs.iter().zip(&operator.outputs);
+        for ((tested, (taken, given)), (&initial, &result)) in inner.zip(outer) {
+            let Some(result) = flow.owner(result) else { continue };
+            if !self.overwritten.contains(&tested) {
+                self.share(tested, start + result);
+            }
+            // Results are copied back one by one, so none may lie where another one goes.
+            if tenants.get(&taken).is_none_or(|&count| count == 1 && self.host(given) == taken) {
+                self.share(taken, start + result);
+            }
+            let is_unused = flow.readers[result].is_empty() && !flow.is_output[result];
+            if let Some(initial) = flow.owner(initial).filter(|_| given == taken && is_unused) {
+                self.share(start + result, start + initial);
+            }
+        }
+    }
+
+    fn share(&mut self, guest: usize, host: usize) {
+        if self.tensors[guest].bytes == self.tensors[host].bytes {
+            self.hosts[guest] = self.host(host);
+        }
     }
 
     fn touch(&mut self, start: usize, tensors: &[i32]) {
@@ -147,7 +200,8 @@ impl<'a> Run<'a> {
     /// Returns the head that the runtime makes of the offsets, and those.
     fn pack_shared(&self) -> (Space, Vec<Option<u64>>) {
         let (mut blocks, mut by_host) = (Vec::<Block>::new(), vec![None; self.tensors.len()]);
-        for (tensor, &host) in self.tensors.iter().zip(&self.hosts).filter(|(t, _)| t.bytes > 0) {
+        let hosts = Vec::from_iter((0..self.tensors.len()).map(|tensor| self.host(tensor)));
+        for (tensor, &host) in self.tensors.iter().zip(&hosts).filter(|(t, _)| t.bytes > 0) {
             let block = *by_host[host].get_or_insert_with(|| {
                 blocks.push(self.tensors[host]);
                 blocks.len() - 1
@@ -160,6 +214,6 @@ impl<'a> Run<'a> {
         let mut space = Space::new(self.now + 1);
         blocks.iter().zip(&offsets).for_each(|(&block, &offset)| space.put(block, offset));
         fit_as_runtime(&mut space, &scratch);
-        (space, self.hosts.iter().map(|&host| Some(offsets[by_host[host]?])).collect())
+        (space, hosts.iter().map(|&host| Some(offsets[by_host[host]?])).collect())
     }
 }
