@@ -225,7 +225,9 @@ def test_a_loop_shares_only_the_copies_that_it_may(check, seed):
         fixed = tf.cos(x)
 
         def test(turn, *carried):
-            return tf.logical_and(turn < turns, tf.reduce_max(tf.sin([*carried, fixed][tested])) < 2)
+            return tf.logical_and(
+                turn < turns, tf.reduce_max(tf.sin([*carried, fixed][tested])) < 2
+            )
 
         def body(turn, *carried):
             values = [*carried, fixed]

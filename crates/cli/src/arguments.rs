@@ -6,8 +6,8 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 use litesmith::ir::{Dim, InputShapes};
 use litesmith::{
-    CompareOptions, Effort, Format, ImageFit, Images, IoType, Options, PASSES, Quantize,
-    Release, RunOptions, Selection,
+    CompareOptions, Effort, Format, ImageFit, Images, IoType, Options, PASSES, Quantize, Release,
+    RunOptions, Selection,
 };
 
 /// Compiles machine-learning models for LiteRT.
@@ -248,8 +248,7 @@ pub struct Opt {
 }
 
 /// Parts of the planned interface. Asking for one is refused, which is not the same as a typo.
-pub const NOT_BUILT: &[&str] =
-    &["--report"];
+pub const NOT_BUILT: &[&str] = &["--report"];
 
 fn choice<T: Copy + Send + Sync>(
     choices: &'static [(&str, T)],
@@ -282,8 +281,8 @@ impl Convert {
         Options {
             selection: self.source.selection(),
             format: self.to,
-targets: self.devices.target.clone(),
-runtime_version: self.devices.runtime_version,
+            targets: self.devices.target.clone(),
+            runtime_version: self.devices.runtime_version,
             quantize: how.quantize,
             effort: how.effort,
             calibration: how.calibration.clone(),

@@ -24,7 +24,7 @@ pub fn describe(summary: &Summary, output: &Path, time: Duration) -> String {
         summary.oldest_runtime.iter().map(|release| format!("  runtime  {release} or newer")),
     );
     lines.extend(summary.micro.iter().map(describe_arena));
-        let placed = summary.placement.iter().flat_map(crate::placement::lines);
+    let placed = summary.placement.iter().flat_map(crate::placement::lines);
     lines.extend(placed.map(|(key, text)| format!("  {key:8} {text}")));
     for InputRange { input, samples, min, max } in &summary.calibration {
         lines.push(format!(

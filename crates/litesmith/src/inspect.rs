@@ -22,7 +22,7 @@ pub struct Inspection {
     pub ops: BTreeMap<&'static str, usize>,
     /// How many constant numbers there are of each stored type.
     pub weights: BTreeMap<String, usize>,
-        pub target: String,
+    pub target: String,
     /// How many ops are left once the model is optimized and fitted to the target, or why it does
     /// not fit.
     pub fitted: Result<usize, Diagnostic>,
@@ -42,7 +42,12 @@ pub struct Signature {
 }
 
 /// `targets` and `runtime_version` are as in [`crate::Options`].
-pub fn inspect(model: &Path, selection: &Selection, targets: &[String], runtime_version: Option<Release>) -> Result<Inspection> {
+pub fn inspect(
+    model: &Path,
+    selection: &Selection,
+    targets: &[String],
+    runtime_version: Option<Release>,
+) -> Result<Inspection> {
     let target = device_target(targets, runtime_version)?;
     on_threads(None, || {
         let (format, module) = source::open(model, selection)?;
@@ -51,7 +56,9 @@ pub fn inspect(model: &Path, selection: &Selection, targets: &[String], runtime_
         run_pass(&mut fitted, if is_written { "tidy" } else { "optimize" }, &mut |_| ())?;
         let fits = passes::fit(&mut fitted, &target).and_then(|()| target.check(&fitted));
         let running = if is_written { &module } else { &fitted };
-        let file = Target::cpu().check(running).and_then(|()| litesmith_tflite::File::new(running, Planner::Litert));
+        let file = Target::cpu()
+            .check(running)
+            .and_then(|()| litesmith_tflite::File::new(running, Planner::Litert));
         let variables = module.variables.iter().map(|variable| {
             (variable.name.clone(), Type::fixed(variable.initial.dtype(), variable.initial.shape()))
         });
@@ -67,7 +74,7 @@ pub fn inspect(model: &Path, selection: &Selection, targets: &[String], runtime_
             fitted: fits.map(|()| fitted.op_count()),
             placement: target.place(running),
             oldest_runtime: file.ok().map(|file| file.oldest_runtime().into()),
-})
+        })
     })
 }
 

@@ -10,7 +10,9 @@ use crate::{Result, Target, passes, run_pass};
 pub(crate) fn kept(module: &Module, target: &Target) -> Option<Module> {
     let mut has_loop = false;
     for function in &module.functions {
-        function.graph.walk(&mut |graph, node| has_loop |= matches!(graph.op_of(node), Op::While(_)));
+        function
+            .graph
+            .walk(&mut |graph, node| has_loop |= matches!(graph.op_of(node), Op::While(_)));
     }
     let mut module = has_loop.then(|| module.clone())?;
     run_pass(&mut module, "tidy", &mut |_| ()).ok()?;

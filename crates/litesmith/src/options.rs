@@ -14,7 +14,7 @@ pub struct Options {
     pub selection: Selection,
     /// By default, what the output's extension says.
     pub format: Option<Format>,
-        /// The devices that the model may use, best first: `cpu`, `gpu`, `micro`, `ethos-u` or the path
+    /// The devices that the model may use, best first: `cpu`, `gpu`, `micro`, `ethos-u` or the path
     /// of a TOML file. By default, the cpu.
     pub targets: Vec<String>,
     /// The oldest runtime that must load the file.
@@ -64,7 +64,10 @@ choices! {
 pub(crate) fn device_target(names: &[String], oldest: Option<Release>) -> Result<Target> {
     let target = Target::named(names)?;
     let Some(oldest) = oldest else { return Ok(target) };
-    ensure!(target.runtime() == Runtime::Litert, "Micro has no numbered releases for `--runtime-version`");
+    ensure!(
+        target.runtime() == Runtime::Litert,
+        "Micro has no numbered releases for `--runtime-version`"
+    );
     Ok(target.limited_to(oldest, litesmith_tflite::first_release))
 }
 
@@ -105,7 +108,6 @@ impl Options {
             _ => Planner::Litert,
         }
     }
-
 
     /// How to quantize, if at all. Options that contradict each other are refused, so that none is
     /// silently ignored.

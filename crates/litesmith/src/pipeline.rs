@@ -13,7 +13,10 @@ use crate::output::{Draft, Header, Output};
 use crate::quantizing::quantize;
 use crate::source::{self, Source};
 use crate::threads::on_threads;
-use crate::{Comparison, Event, Format, Listener, Options, Placement, Quantize, Release, Result, loops, passes, run_pass};
+use crate::{
+    Comparison, Event, Format, Listener, Options, Placement, Quantize, Release, Result, loops,
+    passes, run_pass,
+};
 
 #[derive(Debug, Default)]
 pub struct Summary {
@@ -26,7 +29,7 @@ pub struct Summary {
     pub oldest_runtime: Option<String>,
     /// The arena and the operators that a model for LiteRT Micro needs.
     pub micro: Option<MicroNeeds>,
-        /// Where the ops run, if the target has several devices.
+    /// Where the ops run, if the target has several devices.
     pub placement: Option<Placement>,
     /// The inputs and outputs that were made channels-last.
     pub turned: Vec<String>,
@@ -242,12 +245,13 @@ fn write(
         }
         // C source is made from this file once it has been verified.
         Format::Tflite | Format::C => {
-            let tflite = stage(listener, "lay out", None, || {
-litesmith_tflite::File::new(module, planner)
-            })?;
+            let tflite =
+                stage(listener, "lay out", None, || litesmith_tflite::File::new(module, planner))?;
             if tflite.is_unguarded() {
                 let warning = error!("LiteRT's own CPU kernels may run this file wrongly");
-                listener(Event::Warning(warning.help("add `cpu` to `--target` if they must run it")));
+                listener(Event::Warning(
+                    warning.help("add `cpu` to `--target` if they must run it"),
+                ));
             }
             summary.micro = tflite.micro_needs().cloned();
             (summary.bytes_after, summary.ops_after) = (tflite.byte_len(), tflite.operator_count());

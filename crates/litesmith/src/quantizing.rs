@@ -27,7 +27,7 @@ pub(crate) struct Keepsakes {
 pub(crate) fn quantize(
     module: &mut Module,
     model: &Path,
-        mut settings: Settings,
+    mut settings: Settings,
     target: &Target,
     options: &Options,
     summary: &mut Summary,

@@ -115,7 +115,7 @@ impl Subgraph {
                         let is_needed =
                             contested[input].is_some_and(|until| until > place || !keeps_order);
                         let hazard = Hazard { place, tensor: input as i32 };
-hazards.extend((is_needed && readers[input] == 1).then_some(hazard));
+                        hazards.extend((is_needed && readers[input] == 1).then_some(hazard));
                     }
                 }
             }

@@ -90,8 +90,8 @@ pub(super) fn lower(graph: &Graph, op: &Op, regions: &[usize]) -> Result<Lowered
         Op::Compare(op) => (member(kinds::COMPARE, op.kind)?, options![]),
         Op::LeakyRelu(op) => (LEAKY_RELU, options![alpha = op.alpha.0]),
         // SELECT would do for equal shapes, but Micro lacks it.
-Op::Select(_) => (SELECT_V2, options![]),
-// Delegates widen half-precision weights once, when they come through this operator.
+        Op::Select(_) => (SELECT_V2, options![]),
+        // Delegates widen half-precision weights once, when they come through this operator.
         &Op::Cast(Cast { input, to: DType::F32 })
             if graph.dtype(input) == DType::F16 && graph.constant(input).is_some() =>
         {

@@ -156,7 +156,7 @@ impl Model {
     pub fn oldest_runtime(&self) -> Release {
         let release = |((builtin, custom), &version): (&Code, &usize)| {
             first_with(*builtin, if custom.is_some() { 1 } else { version })
-};
+        };
         let mut tensors = self.subgraphs.iter().flat_map(|subgraph| &subgraph.tensors);
         let blocks = tensors.any(|tensor| tensor.scales >= 0).then_some(FIRST_WITH_BLOCKS);
         self.versions.iter().map(release).chain(blocks).max().unwrap_or(105)

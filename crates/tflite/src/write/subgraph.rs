@@ -87,7 +87,8 @@ impl<'a> SubgraphBuilder<'a> {
                 |other: usize| (edges[other], &names[other]) == (edges[place], &names[place]);
             let first_constant =
                 graph.constant(edges[place]).is_some() && !edges[..place].contains(&edges[place]);
-            is_for_micro || !function.tensor_names.is_empty() && ((0..place).any(repeats) || first_constant)
+            is_for_micro
+                || !function.tensor_names.is_empty() && ((0..place).any(repeats) || first_constant)
         })?;
         for (&tensor, name) in builder.subgraph.outputs.iter().zip(&names[inputs.len()..]) {
             if !builder.subgraph.inputs.contains(&tensor) {
@@ -146,9 +147,13 @@ impl<'a> SubgraphBuilder<'a> {
         self.model.has_joined |= !joins.is_empty();
         for node in nodes {
             match joins.remove(&node) {
-                Some(Some(Join { lowered, results })) => self.lowered(graph, node, lowered, &results),
+                Some(Some(Join { lowered, results })) => {
+                    self.lowered(graph, node, lowered, &results)
+                }
                 Some(None) => {}
-                None => self.operator(graph, node).map_err(|error| error.at(graph.origin_of(node)))?,
+                None => {
+                    self.operator(graph, node).map_err(|error| error.at(graph.origin_of(node)))?
+                }
             }
         }
         let mut taken = FxHashSet::default();
@@ -246,7 +251,8 @@ impl<'a> SubgraphBuilder<'a> {
     /// Appends the operator that `node` has become.
     fn lowered(&mut self, graph: &Graph, node: Node, mut lowered: Lowered, results: &[Value]) {
         let (op, name) = (graph.op_of(node), name_of(graph, node));
-        let outputs: Vec<i32> = results.iter().map(|&result| self.tensor(graph, result, name)).collect();
+        let outputs: Vec<i32> =
+            results.iter().map(|&result| self.tensor(graph, result, name)).collect();
         if self.is_for_micro() {
             micro::drop_operands(graph, &mut lowered);
         }

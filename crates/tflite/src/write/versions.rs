@@ -7,8 +7,8 @@ use litesmith_ir::{Graph, Node, Op, Type};
 
 use super::lower::{Input, lower};
 use super::model::{FIRST_WITH_BLOCKS, first_with};
-use crate::schema::{Builtin, Release};
 use crate::schema::builtins::*;
+use crate::schema::{Builtin, Release};
 
 /// The first release that runs the operator that a node is written as, if it has one.
 pub fn first_release(graph: &Graph, node: Node) -> Option<Release> {
@@ -28,7 +28,9 @@ pub fn first_release(graph: &Graph, node: Node) -> Option<Release> {
         return Some(FIRST_WITH_BLOCKS);
     }
     Some(match lowered.builtin {
-        GATHER if types[0].dtype != graph.dtype(graph.results(node)[0]) => first_with(EMBEDDING_LOOKUP, 4),
+        GATHER if types[0].dtype != graph.dtype(graph.results(node)[0]) => {
+            first_with(EMBEDDING_LOOKUP, 4)
+        }
         builtin => first_with(builtin, lowest(builtin, graph, node, &Vec::from_iter(&types))),
     })
 }
@@ -117,7 +119,7 @@ pub(super) fn lowest(builtin: Builtin, graph: &Graph, node: Node, inputs: &[&Typ
         (SPACE_TO_BATCH_ND | BATCH_TO_SPACE_ND, _) => {
             &[(is(I8), 2), (data.rank() != 4, 3), (is(I16), 4)]
         }
-        
+
         (SPLIT, _) => &[(is(I8), 2), (is(I32), 3), (is(I16), 4)],
         (SPLIT_V, _) => &[(is(I8), 2)],
         (PACK, _) => &[(is(I8), 2), (is(I16), 3)],

@@ -109,13 +109,15 @@ impl Finder<'_> {
             return None;
         }
         let view = |part: &Part| {
-            let (thick, reader) = (self.result(part.node), (*self.readers.get(&self.result(part.node))?)?);
+            let (thick, reader) =
+                (self.result(part.node), (*self.readers.get(&self.result(part.node))?)?);
             let thin = *self.graph.results(reader).first()?;
             self.is_view(reader, [thick, thin], axis).then_some(reader)
         };
         let views: Option<Vec<Node>> = parts.iter().map(view).collect();
         let (whole, count) = (Input::Value(whole), parts.len());
-        let ints = |shape: &[usize], ints: &[i32]| Input::Constant(Constant::new(shape, ints).into());
+        let ints =
+            |shape: &[usize], ints: &[i32]| Input::Constant(Constant::new(shape, ints).into());
         let along = ints(&[], &[axis as i32]);
         let (builtin, inputs, options) = if views.is_some() {
             (UNPACK, vec![whole], options![num = count, axis = axis])
@@ -144,7 +146,8 @@ impl Finder<'_> {
                 && moves(graph.type_of(thin), graph.type_of(result));
             fits.then_some((view, Input::Value(thin)))
         };
-        let (views, inputs): (Vec<Node>, Vec<Input>) = inputs.iter().map(view).collect::<Option<_>>()?;
+        let (views, inputs): (Vec<Node>, Vec<Input>) =
+            inputs.iter().map(view).collect::<Option<_>>()?;
         let options = options![values_count = inputs.len(), axis = *axis];
         self.joins.extend(views.into_iter().map(|view| (view, None)));
         let lowered = Lowered { builtin: PACK, inputs, options };

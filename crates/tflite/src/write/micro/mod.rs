@@ -45,7 +45,8 @@ pub struct MicroNeeds {
 /// Joined operators save records, but make all their results at once, so both ways are tried.
 pub(super) fn smallest_model(module: &Module) -> Result<(Model, MicroNeeds)> {
     let lay_out = |may_join| {
-        let mut model = Model { planner: Planner::Micro, may_join, ..Model::default() }.of(module)?;
+        let mut model =
+            Model { planner: Planner::Micro, may_join, ..Model::default() }.of(module)?;
         plan_memory(&mut model).map(|needs| (model, needs))
     };
     let joined = lay_out(true)?;
@@ -76,5 +77,12 @@ fn plan_memory(model: &mut Model) -> Result<MicroNeeds> {
     }
     let is_complete = model.versions.keys().all(|code| kernels::kernel(code.0).is_some());
     let variables = model.resources.len();
-    Ok(MicroNeeds { arena_bytes, used_bytes, variables, resolver_methods, foreign_operators, is_complete })
+    Ok(MicroNeeds {
+        arena_bytes,
+        used_bytes,
+        variables,
+        resolver_methods,
+        foreign_operators,
+        is_complete,
+    })
 }
