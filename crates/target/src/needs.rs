@@ -4,6 +4,8 @@ use litesmith_ir::ops::*;
 use litesmith_ir::{DType, Dim, Graph, Node, Value};
 use serde::Deserialize;
 
+use crate::hazards::{is_merged_wrongly, sums_spoiled_lanes};
+
 /// A figure of an op that a kernel can bound.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Limit {
@@ -67,11 +69,19 @@ pub(crate) enum Need {
     Doubling,
     GentleSlope,
     WholeBatch,
-    ConstantStart,
+        ConstantStart,
+        NoScalarResult,
+    FractionalPower,
+    FiniteLanes,
     Unmerged,
 }
 
 impl Need {
+    /// Whether the need is about the float ops around an op, rather than about the op alone.
+    pub fn concerns_neighbours(self) -> bool {
+        matches!(self, Self::Unmerged | Self::FiniteLanes)
+    }
+
     /// Completes "no kernel for this op ...".
     pub fn otherwise(self) -> &'static str {
         match self {
@@ -85,7 +95,10 @@ impl Need {
             Self::GentleSlope => "with a slope outside 0 to 1",
             Self::WholeBatch => "along its first axis",
             Self::ConstantStart => "from a start that is computed",
-            Self::Unmerged => "that it would merge wrongly with the op before it",
+            Self::NoScalarResult => "that gives a scalar",
+Self::FractionalPower => "with an exponent that may be whole",
+Self::FiniteLanes => "after a division, logarithm or root, unless channels come in fours",
+Self::Unmerged => "that it would merge wrongly with the op before it",
             Self::EqualStrides => "with unequal strides",
             Self::EqualShapes => "that broadcasts",
             Self::FourAxesToBroadcast => "that broadcasts below rank 4",
@@ -111,7 +124,7 @@ impl Need {
         let is_number = |value: Value| is_constant(value) && graph.rank(value) == 0;
         let is_whole = |value: Value| stored_alike(graph.shape(value), &result.shape);
         let is_channels = |value: Value| {
-            is_constant(value) && matches!(graph.shape(value), [size] if size.same_as(&result.channels()))
+            is_constant(value) && result.rank() > 1 && matches!(graph.shape(value), [size] if size.same_as(&result.channels()))
         };
         let steps_are = |op: &Slice, fine: fn(i64) -> bool| {
             graph.integers(op.step).is_some_and(|steps| steps.into_iter().all(fine))
@@ -186,6 +199,11 @@ impl Need {
             (Self::GentleSlope, Op::LeakyRelu(op)) => (0.0..=1.0).contains(&op.alpha.0),
             (Self::WholeBatch, Op::Pad(_) | Op::MirrorPad(_)) => graph.shape(operands[0]).first() == result.shape.first(),
             (Self::ConstantStart, Op::Extract(op)) => is_constant(op.begin),
+            (Self::NoScalarResult, _) => result.rank() > 0,
+(Self::FractionalPower, Op::Binary(op)) if op.kind == BinaryKind::Pow => {
+                graph.splat(op.rhs).is_some_and(|exponent| exponent.fract() != 0.0)
+            }
+            (Self::FiniteLanes, _) => !sums_spoiled_lanes(graph, op),
             (Self::Unmerged, _) => !operands.iter().any(|&x| is_merged_wrongly(graph, op, x)),
             _ => true,
         }
@@ -207,25 +225,6 @@ pub(crate) fn overhang(graph: &Graph, op: &TransposeConv) -> Option<[i64; 2]> {
         beyond.fixed().map(|beyond| beyond.max(0))
     };
     Some([side(1)?, side(2)?])
-}
-
-/// The GPU accelerator joins an op with the one that computes its `operand`, if no third op reads
-/// that. It then pads with zeros whatever the fill, leaves padding out of pools, and overwrites the
-/// operand even if it is an output. It keeps roundings, which come between the two.
-pub(crate) fn is_merged_wrongly(graph: &Graph, op: &Op, operand: Value) -> bool {
-    let Some(producer) = graph.producer(operand).map(|node| graph.op_of(node)) else { return false };
-    if graph.dtype(operand) != DType::F32 || graph.users(operand).nth(1).is_some() {
-        return false;
-    }
-    let is_linear = |op: &Op| {
-        op.weights().is_some() || matches!(op, Op::Binary(Binary { kind: BinaryKind::Add | BinaryKind::Sub | BinaryKind::Mul, .. }))
-    };
-    let is_output = graph.use_count(operand) > 1;
-    match (producer, op) {
-        (Op::Pad(_), Op::Pool(_)) => true,
-        (Op::Pad(pad), _) => is_linear(op) && (is_output || graph.splat(pad.fill) != Some(0.0)),
-        _ => is_output && is_linear(producer) && is_linear(op),
-    }
 }
 
 fn stride(op: &Op) -> Option<[usize; 2]> {

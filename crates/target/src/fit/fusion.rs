@@ -6,6 +6,8 @@ use litesmith_ir::{DType, Values};
 
 use crate::device::Device;
 
+use crate::obstacle::Obstacle;
+
 pub(crate) fn fusing(devices: &[Device]) -> Vec<Rule<'_>> {
     let fuse = Rule::new("fuse_activation", |r, unary| fuse_activation(r, unary, devices));
     vec![fuse, Rule::new("fold_kept", fold_kept)]
@@ -42,7 +44,8 @@ impl Device {
         let mut plain = op.clone();
         let activation = std::mem::replace(plain.activation_mut().ok_or(Miss::Absent)?, Activation::None);
         let kind = UnaryKind::from_name(activation.name()).ok_or(Miss::Absent)?;
-        self.refuses(r)?;
+        // Such an obstacle may hide while both forms of the op exist, so the two would be joined again.
+        pattern(!matches!(self.refuses(r)?, Obstacle::Need(need) if need.concerns_neighbours()))?;
         let input = r.op(plain)?;
         Ok(r.op(Unary { kind, input })?)
     }
