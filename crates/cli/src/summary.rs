@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use indicatif::DecimalBytes;
 use litesmith::ir::Type;
-use litesmith::{Assessment, InputRange, Run, Summary};
+use litesmith::{Assessment, InputRange, MicroNeeds, Run, Summary};
 
 use crate::describe::{counted, sample_count, shown};
 
@@ -23,6 +23,7 @@ pub fn describe(summary: &Summary, output: &Path, time: Duration) -> String {
     lines.extend(
         summary.oldest_runtime.iter().map(|release| format!("  runtime  {release} or newer")),
     );
+    lines.extend(summary.micro.iter().map(describe_arena));
     let placed = summary.placement.iter().flat_map(crate::placement::lines);
     lines.extend(placed.map(|(key, text)| format!("  {key:8} {text}")));
     for InputRange { input, samples, min, max } in &summary.calibration {
@@ -58,6 +59,17 @@ pub fn describe(summary: &Summary, output: &Path, time: Duration) -> String {
         lines.push(format!("  verified {}: {error}", shown(output)));
     }
     lines.join("\n")
+}
+
+fn describe_arena(needs: &MicroNeeds) -> String {
+    let mut line = format!("  arena    {} bytes", needs.arena_bytes);
+    if needs.used_bytes < needs.arena_bytes {
+        line += &format!(" to start, then {} in use", needs.used_bytes);
+    }
+    if !needs.is_complete {
+        line += ", plus what custom operators allocate";
+    }
+    line
 }
 
 pub fn describe_run(run: &Run, output: &Path) -> String {

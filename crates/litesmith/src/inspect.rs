@@ -5,6 +5,7 @@ use std::path::Path;
 
 use litesmith_ir::{Module, Type};
 use litesmith_target::Target;
+use litesmith_tflite::Planner;
 
 use crate::options::device_target;
 use crate::source::{self, Source};
@@ -55,7 +56,9 @@ pub fn inspect(
         run_pass(&mut fitted, if is_written { "tidy" } else { "optimize" }, &mut |_| ())?;
         let fits = passes::fit(&mut fitted, &target).and_then(|()| target.check(&fitted));
         let running = if is_written { &module } else { &fitted };
-        let file = Target::cpu().check(running).and_then(|()| litesmith_tflite::File::new(running));
+        let file = Target::cpu()
+            .check(running)
+            .and_then(|()| litesmith_tflite::File::new(running, Planner::Litert));
         let variables = module.variables.iter().map(|variable| {
             (variable.name.clone(), Type::fixed(variable.initial.dtype(), variable.initial.shape()))
         });

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use litesmith_ir::{Dim, choices, ensure, error};
 use litesmith_quantize::{Recipe, Settings};
 use litesmith_target::Runtime;
+use litesmith_tflite::Planner;
 
 use crate::{Effort, Images, IoType, Quantize, Release, Result, Selection, Target};
 
@@ -48,6 +49,8 @@ pub struct Options {
 choices! {
     Format {
         Tflite "tflite",
+        /// A `.tflite` file for LiteRT Micro as a C array, with a header beside it.
+        C "c",
         /// MLIR text, or portable bytecode if the name ends in `.mlirbc`.
         Stablehlo "stablehlo",
         /// A folder that TensorFlow loads and serves.
@@ -74,6 +77,7 @@ impl Options {
         let other = match format {
             Format::Stablehlo => Target::xla(),
             Format::SavedModel => Target::tensorflow(),
+            Format::C => return self.micro_target(),
             _ => return device_target(&self.targets, self.runtime_version),
         };
         ensure!(
@@ -82,6 +86,27 @@ impl Options {
             format.name()
         );
         Ok(other)
+    }
+
+    fn micro_target(&self) -> Result<Target> {
+        let names = if self.targets.is_empty() { &["micro".into()] } else { &self.targets[..] };
+        let target = device_target(names, self.runtime_version)?;
+        if target.runtime() != Runtime::Micro {
+            return Err(error!("C source is for LiteRT Micro, not for {}", target.name())
+                .help("drop `--target`, or write a .tflite file"));
+        }
+        Ok(target)
+    }
+
+    /// Who plans the memory of a `.tflite` file for `target`.
+    pub(crate) fn planner_for(&self, target: &Target) -> Planner {
+        match target.runtime() {
+            Runtime::Micro => Planner::Micro,
+            Runtime::Litert if !target.uses_xnnpack() && self.targets.len() == 1 => {
+                Planner::Accelerator
+            }
+            _ => Planner::Litert,
+        }
     }
 
     /// How to quantize, if at all. Options that contradict each other are refused, so that none is
@@ -179,9 +204,10 @@ impl Options {
         let named = named.filter(|(_, format)| *format != Format::SavedModel);
         let is_mlir = extension.eq_ignore_ascii_case("mlir") || names_bytecode(output);
         let named = named.map(|&(_, format)| format).or(is_mlir.then_some(Format::Stablehlo));
-        self.format.or(named).ok_or_else(|| {
+        let is_cpp = ["cc", "cpp"].iter().any(|known| extension.eq_ignore_ascii_case(known));
+        self.format.or(named).or(is_cpp.then_some(Format::C)).ok_or_else(|| {
             error!("cannot tell from its name which format {} should have", output.display())
-                .help("end it in `.tflite`, `.mlir`, `.mlirbc` or `.ir`, or pass `--to`")
+                .help("end it in `.tflite`, `.cc`, `.mlir`, `.mlirbc` or `.ir`, or pass `--to`")
         })
     }
 }

@@ -1,5 +1,6 @@
 //! Replaces a file or a folder in one step, so that a failure or a kill leaves the earlier one whole.
 
+mod c_source;
 mod folder;
 
 use std::fs::File;
@@ -9,6 +10,7 @@ use std::path::{Path, PathBuf};
 use litesmith_ir::error;
 use tempfile::{NamedTempFile, TempDir};
 
+pub(crate) use self::c_source::Header;
 use crate::{Diagnostic, Result};
 
 pub(crate) struct Output {
@@ -68,6 +70,7 @@ impl Output {
         self.replace_with(self.draft(len, fill)?)
     }
 
+    /// `fill` writes at least `len` bytes.
     pub fn draft(&self, len: u64, fill: impl FnOnce(&File) -> io::Result<()>) -> Result<Draft> {
         let file = self.temporary().map_err(|cause| self.failure(cause))?;
         // With its space reserved, the file is written faster, and renaming it does not wait for

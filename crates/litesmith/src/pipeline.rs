@@ -6,15 +6,16 @@ use std::path::Path;
 use litesmith_ir::events::stage;
 use litesmith_ir::{Module, Op, Origin, error, text, verify};
 use litesmith_quantize::{Assessment, Recipe, Settings};
+use litesmith_tflite::{MicroNeeds, Planner};
 
 use crate::options::names_bytecode;
-use crate::output::{Draft, Output};
+use crate::output::{Draft, Header, Output};
 use crate::quantizing::quantize;
 use crate::source::{self, Source};
 use crate::threads::on_threads;
 use crate::{
-    Comparison, Event, Format, Listener, Options, Placement, Quantize, Release, Result, passes,
-    run_pass,
+    Comparison, Event, Format, Listener, Options, Placement, Quantize, Release, Result, loops,
+    passes, run_pass,
 };
 
 #[derive(Debug, Default)]
@@ -26,6 +27,8 @@ pub struct Summary {
     pub ops_after: usize,
     /// The first LiteRT or TensorFlow Lite release that has every operator of a `.tflite` file.
     pub oldest_runtime: Option<String>,
+    /// The arena and the operators that a model for LiteRT Micro needs.
+    pub micro: Option<MicroNeeds>,
     /// Where the ops run, if the target has several devices.
     pub placement: Option<Placement>,
     /// The inputs and outputs that were made channels-last.
@@ -59,11 +62,13 @@ pub fn convert(
 ) -> Result<Summary> {
     let settings = options.settings()?;
     let (format, as_bytecode) = (options.format_for(output)?, names_bytecode(output));
+    let header = (format == Format::C).then(|| Header::beside(output)).transpose()?;
     let output = match format {
         Format::SavedModel => Output::saved_model(output, &source::files(model))?,
         _ => Output::new(output)?,
     };
     let target = options.target_for(format)?;
+    let planner = options.planner_for(&target);
     let [recipe_file, statistics_file] = [&options.save_recipe, &options.save_statistics]
         .map(|path| path.as_deref().map(Output::new).transpose());
     let (recipe_file, statistics_file) = (recipe_file?, statistics_file?);
@@ -86,6 +91,8 @@ pub fn convert(
             None if kind == Source::Tflite => "tidy",
             _ => "optimize",
         };
+        let may_keep_loops = planner == Planner::Micro && optimize == "optimize" && !rounds;
+        let with_loops = may_keep_loops.then(|| loops::kept(&module, &target)).flatten();
         stage(listener, "optimize", None, || run_pass(&mut module, optimize, &mut |_| ()))?;
         let kept = match settings {
             Some(settings) => Some(quantize(
@@ -101,6 +108,9 @@ pub fn convert(
                 stage(listener, "fit", None, || passes::fit(&mut module, &target)).map(|()| None)?
             }
         };
+        if let Some(with_loops) = with_loops {
+            module = loops::smaller(module, with_loops, &target);
+        }
         if format == Format::Stablehlo && rounds {
             run_pass(&mut module, "merge-quantize", &mut |_| ())?;
             if !has_trained_grids {
@@ -109,14 +119,19 @@ pub fn convert(
         }
         stage(listener, "check", None, || verify(&module).and_then(|()| target.check(&module)))?;
         summary.placement = (options.targets.len() > 1).then(|| target.place(&module));
-        let mut drafts =
-            vec![(write(&module, format, as_bytecode, &output, &mut summary, listener)?, &output)];
+        let draft = write(&module, format, as_bytecode, planner, &output, &mut summary, listener)?;
+        let mut drafts = vec![(draft, &output)];
         check_runtime(&summary, options)?;
         if let Some(source) = &source {
             let (written, quantized) = (drafts[0].0.path(), rounds.then_some(&module));
             summary.verified = stage(listener, "verify", None, || {
                 crate::verify::verify(written, source, quantized, options)
             })?;
+        }
+        if let Some((header, needs)) = header.as_ref().zip(summary.micro.as_ref()) {
+            let len = summary.bytes_after;
+            drafts[0].0 = header.draft_source(&output, drafts[0].0.path(), len)?;
+            drafts.push((header.draft(module.functions.first(), needs, len)?, &header.output));
         }
         let texts = kept.map_or([None, None], |kept| [Some(kept.recipe), kept.statistics]);
         for (file, text) in [&recipe_file, &statistics_file].into_iter().zip(texts) {
@@ -196,6 +211,7 @@ fn write(
     module: &Module,
     format: Format,
     as_bytecode: bool,
+    planner: Planner,
     output: &Output,
     summary: &mut Summary,
     listener: &Listener,
@@ -227,8 +243,17 @@ fn write(
                 })
             })
         }
-        Format::Tflite => {
-            let tflite = stage(listener, "lay out", None, || litesmith_tflite::File::new(module))?;
+        // C source is made from this file once it has been verified.
+        Format::Tflite | Format::C => {
+            let tflite =
+                stage(listener, "lay out", None, || litesmith_tflite::File::new(module, planner))?;
+            if tflite.is_unguarded() {
+                let warning = error!("LiteRT's own CPU kernels may run this file wrongly");
+                listener(Event::Warning(
+                    warning.help("add `cpu` to `--target` if they must run it"),
+                ));
+            }
+            summary.micro = tflite.micro_needs().cloned();
             (summary.bytes_after, summary.ops_after) = (tflite.byte_len(), tflite.operator_count());
             summary.oldest_runtime = Some(tflite.oldest_runtime().into());
             stage(listener, "write", Some(tflite.byte_len()), || {

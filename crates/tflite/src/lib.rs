@@ -7,7 +7,7 @@ mod sparse;
 mod write;
 
 pub use read::read;
-pub use write::{File, first_release};
+pub use write::{File, MicroNeeds, Planner, first_release, stored_shape};
 
 pub fn recognises(bytes: &[u8]) -> bool {
     bytes.get(4..8) == Some(schema::IDENTIFIER.as_bytes())

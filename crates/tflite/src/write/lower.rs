@@ -12,6 +12,7 @@ pub(super) enum Input {
     Value(Value),
     /// An attribute that the operator takes as a tensor.
     Constant(Box<Constant>),
+    Omitted,
 }
 
 pub(super) struct Lowered {
@@ -21,7 +22,7 @@ pub(super) struct Lowered {
 }
 
 /// The op's operands, but a fully connected layer makes rows of its input by itself.
-fn operands(graph: &Graph, op: &Op) -> Vec<Value> {
+pub(super) fn operands(graph: &Graph, op: &Op) -> Vec<Value> {
     let mut operands = op.operands().to_vec();
     if let Op::FullyConnected(FullyConnected { input, .. }) = *op
         && let Some(Op::Reshape(reshape)) = graph.producer(input).map(|node| graph.op_of(node))
@@ -292,7 +293,7 @@ pub(crate) fn is_hybrid(graph: &Graph, input: Value, weights: Value) -> bool {
     graph.type_of(weights).is_quantized() && !graph.type_of(input).is_quantized()
 }
 
-fn is_zero(graph: &Graph, value: Value) -> bool {
+pub(super) fn is_zero(graph: &Graph, value: Value) -> bool {
     let zero = graph.type_of(value).quantization.as_ref().map_or(0, |grid| grid.zero_points[0]);
     graph.constant(value).and_then(Constant::splat) == Some(zero.into())
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use litesmith_ir::ops::Settings;
-use litesmith_ir::{Constant, Module, Result, Type};
+use litesmith_ir::{Constant, Dim, Module, Result, Type};
 
 use super::buffers::Buffers;
 use super::subgraph::SubgraphBuilder;
@@ -22,8 +22,23 @@ pub(super) fn first_with(builtin: Builtin, version: usize) -> Release {
 /// Which operator: a builtin, and a custom one's name and version.
 pub(super) type Code = (Builtin, Option<(String, usize)>);
 
+/// Who gives a file's tensors their memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Planner {
+    #[default]
+    Litert,
+    /// A delegate or a compiler that is to take the whole model.
+    Accelerator,
+    /// LiteRT Micro: operators are ordered, and tensors placed, for a small arena.
+    Micro,
+}
+
 #[derive(Default)]
 pub(super) struct Model {
+    pub planner: Planner,
+    /// Whether several ops may become one operator, and whether any have.
+    pub may_join: bool,
+    pub has_joined: bool,
     pub subgraphs: Vec<Subgraph>,
     pub buffers: Buffers,
     /// The highest version that any use of each operator needs.
@@ -32,6 +47,10 @@ pub(super) struct Model {
     pub tables: Vec<[Constant; 2]>,
     /// The indices of the variables that the runtime must keep as resources.
     pub resources: Vec<usize>,
+    /// Where LiteRT Micro is to put each tensor, in the form that it reads.
+    pub memory_plan: Option<Vec<u8>>,
+    /// Whether a guard that LiteRT's planner needs was left out.
+    pub is_unguarded: bool,
 }
 
 #[derive(Default)]
@@ -41,6 +60,8 @@ pub(super) struct Subgraph {
     pub inputs: Vec<i32>,
     pub outputs: Vec<i32>,
     pub operators: Vec<Operator>,
+    /// The most that its tensors take at once, if it is ordered for LiteRT Micro.
+    pub peak_bytes: u64,
 }
 
 pub(super) struct Tensor {
@@ -67,7 +88,45 @@ pub(super) struct Operator {
     pub custom_options: Vec<u8>,
 }
 
+impl Subgraph {
+    /// Nothing for an omitted operand.
+    pub fn tensor(&self, index: i32) -> Option<&Tensor> {
+        self.tensors.get(usize::try_from(index).ok()?)
+    }
+
+    /// `order` has each operator's present place once.
+    pub fn reorder(&mut self, order: &[usize]) {
+        let mut operators = Vec::from_iter(self.operators.drain(..).map(Some));
+        self.operators.extend(order.iter().filter_map(|&place| operators[place].take()));
+    }
+}
+
+/// The shape that a file gives a tensor: the one for inputs whose open dimensions are 1.
+pub fn stored_shape(ty: &Type) -> impl Iterator<Item = i32> {
+    let stored = |size: &Dim| size.fixed().or(size.with_symbols_at(1).filter(|&size| size > 0));
+    ty.shape.iter().map(move |size| stored(size).unwrap_or(1) as i32)
+}
+
+impl Tensor {
+    /// Capped far beyond any arena, so that sums of sizes cannot overflow.
+    pub fn stored_elements(&self) -> u64 {
+        let sizes = stored_shape(&self.ty).map(|size| size as u64);
+        sizes.fold(1, u64::saturating_mul).min(u32::MAX.into())
+    }
+
+    /// With elements unpacked.
+    pub fn stored_bytes(&self) -> u64 {
+        self.stored_elements() * self.ty.dtype.width() as u64
+    }
+}
+
 impl Operator {
+    /// The subgraphs that it calls, in the order of its options.
+    pub fn callees(&self) -> impl Iterator<Item = usize> {
+        let names = self.table.map(Layout::subgraph_options).unwrap_or_default();
+        names.into_iter().filter_map(|name| self.options.get(name)?.integer()?.try_into().ok())
+    }
+
     pub fn new(builtin: Builtin, inputs: &[i32], outputs: &[i32], options: Settings) -> Self {
         Self {
             code: (builtin, None),
@@ -82,16 +141,15 @@ impl Operator {
 }
 
 impl Model {
-    /// Subgraph `n` is function `n`, and the regions follow.
-    pub fn new(module: &Module) -> Result<Self> {
-        let mut model = Self::default();
-        model.subgraphs.resize_with(module.functions.len(), Subgraph::default);
+    /// Fills an empty model. Subgraph `n` is function `n`, and the regions follow.
+    pub fn of(mut self, module: &Module) -> Result<Self> {
+        self.subgraphs.resize_with(module.functions.len(), Subgraph::default);
         for (index, function) in module.functions.iter().enumerate() {
-            model.subgraphs[index] =
-                SubgraphBuilder::function(&mut model, function, &module.variables)?;
+            self.subgraphs[index] =
+                SubgraphBuilder::function(&mut self, function, &module.variables)?;
         }
-        model.add_initializer(module);
-        Ok(model)
+        self.add_initializer(module);
+        Ok(self)
     }
 
     /// The oldest runtime that has every operator in its version.

@@ -12,7 +12,8 @@ use rayon::prelude::*;
 
 use super::buffers::pack;
 use super::encode::{Encoded, LENGTH_PREFIX, encode};
-use super::model::Model;
+use super::micro::{MicroNeeds, smallest_model};
+use super::model::{Model, Planner};
 
 /// Small pieces are gathered into writes of about this many bytes.
 const WRITE_BYTES: u64 = 128 * 1024;
@@ -24,6 +25,8 @@ pub struct File {
     archive: Vec<u8>,
     operators: usize,
     oldest_runtime: String,
+    micro_needs: Option<MicroNeeds>,
+    is_unguarded: bool,
 }
 
 /// A tile of one buffer. The first one brings the padding and the length before it.
@@ -35,8 +38,11 @@ struct Piece {
 
 impl File {
     /// Every op of `module` must be one that LiteRT has an operator for.
-    pub fn new(module: &Module) -> Result<Self> {
-        let model = Model::new(module)?;
+    pub fn new(module: &Module, planner: Planner) -> Result<Self> {
+        let (model, micro_needs) = match planner {
+            Planner::Micro => smallest_model(module).map(|(model, needs)| (model, Some(needs)))?,
+            _ => (Model { planner, ..Model::default() }.of(module)?, None),
+        };
         let operators = model.subgraphs.iter().map(|subgraph| subgraph.operators.len()).sum();
         let encoded = encode(module, &model)?;
         let release = encoded.oldest_runtime;
@@ -46,6 +52,8 @@ impl File {
             encoded,
             archive,
             operators,
+            micro_needs,
+            is_unguarded: model.is_unguarded,
             oldest_runtime: format!("{}.{}", release / 100, release % 100),
         })
     }
@@ -61,6 +69,17 @@ impl File {
     /// The first LiteRT or TensorFlow Lite release that has all of the file's operators.
     pub fn oldest_runtime(&self) -> &str {
         &self.oldest_runtime
+    }
+
+    /// The arena and the operators that a file for [`Planner::Micro`] needs.
+    pub fn micro_needs(&self) -> Option<&MicroNeeds> {
+        self.micro_needs.as_ref()
+    }
+
+    /// Whether LiteRT's builtin kernels could overwrite a tensor that is still needed. Only a file
+    /// for [`Planner::Accelerator`] leaves that open.
+    pub fn is_unguarded(&self) -> bool {
+        self.is_unguarded
     }
 
     /// `wrote` is told the size of each write.

@@ -19,10 +19,11 @@ pub fn first_release(graph: &Graph, node: Node) -> Option<Release> {
     }
     let lowered = lower(graph, op, &[0, 0]).ok()?;
     let type_of = |input: &Input| match input {
-        Input::Value(value) => graph.type_of(*value).clone(),
-        Input::Constant(constant) => Type::fixed(constant.dtype(), constant.shape()),
+        Input::Value(value) => Some(graph.type_of(*value).clone()),
+        Input::Constant(constant) => Some(Type::fixed(constant.dtype(), constant.shape())),
+        Input::Omitted => None,
     };
-    let types = Vec::from_iter(lowered.inputs.iter().map(type_of));
+    let types = Vec::from_iter(lowered.inputs.iter().filter_map(type_of));
     if types.iter().any(|ty| ty.quantization.as_ref().is_some_and(|grid| grid.block.is_some())) {
         return Some(FIRST_WITH_BLOCKS);
     }
@@ -39,7 +40,7 @@ pub(super) fn lowest(builtin: Builtin, graph: &Graph, node: Node, inputs: &[&Typ
     let op = graph.op_of(node);
     let result = graph.results(node).first().map(|&result| graph.type_of(result));
     let data = match builtin {
-        SELECT_V2 => inputs.get(1).copied(),
+        SELECT_V2 | SPLIT => inputs.get(1).copied(),
         TRANSPOSE_CONV => inputs.get(2).copied(),
         _ => inputs.first().copied(),
     };
@@ -119,6 +120,10 @@ pub(super) fn lowest(builtin: Builtin, graph: &Graph, node: Node, inputs: &[&Typ
             &[(is(I8), 2), (data.rank() != 4, 3), (is(I16), 4)]
         }
 
+        (SPLIT, _) => &[(is(I8), 2), (is(I32), 3), (is(I16), 4)],
+        (SPLIT_V, _) => &[(is(I8), 2)],
+        (PACK, _) => &[(is(I8), 2), (is(I16), 3)],
+        (UNPACK, _) => &[(is(I8), 2), (is(I16), 4)],
         (TILE, _) => &[(is(Str), 2), (is(I8), 3)],
         (SQUEEZE, _) => &[(is(Str), 2)],
         (EQUAL | NOT_EQUAL, _) => &[(is(I8), 2), (is(Str), 3)],
