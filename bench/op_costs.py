@@ -60,7 +60,7 @@ def nanoseconds(op: str, operands: str, shape: tuple[int, ...], quantized: bool)
     data = {name: RNG.uniform(0.1, 1, shape).astype(np.float32) for name in names}
     np.savez("data.npz", allow_pickle=False, **data)
     flags = "--quantize int8 --io-type int8 --integer-only --calibration data.npz"
-    command = [BINARY, "convert", "op.ir", "-o", "op.tflite", *flags.split() * quantized]
+    command = [str(BINARY), "convert", "op.ir", "-o", "op.tflite", *flags.split() * quantized]
     if subprocess.run(command, capture_output=True, check=not quantized).returncode:
         return None
     model = Interpreter("op.tflite", num_threads=1)

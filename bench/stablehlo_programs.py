@@ -37,7 +37,8 @@ def constants(module: Any, name: str) -> list[np.ndarray]:
 def array(value: Any) -> np.ndarray:
     shaped = ir.ShapedType(value.type)
     if str(shaped.element_type) == "i1":
-        return np.array([bool(flag) for flag in value], bool).reshape(shaped.shape)
+        flags: np.ndarray = np.array([bool(flag) for flag in value], bool).reshape(shaped.shape)
+        return flags
     numbers: np.ndarray = np.array(value)
     numbers = numbers.view(numbers.dtype.str)  # LiteRT does not know `longlong`
     return numbers

@@ -152,7 +152,10 @@ impl Device {
         let op = graph.op_of(node);
         if let Op::Kept(kept) = op {
             let is_listed =
-                self.operators.iter().any(|name| name == "any" || name == kept.form.name());
+                self.operators.iter().any(|name| name == "any" || name == kept.form.name())
+                    || kept.form.code == "CUSTOM"
+                        && kept.meaning.is_none()
+                        && self.kernels.contains_key("custom");
             return if is_listed {
                 (self.refused_form)(graph, op).map(Obstacle::Form)
             } else {
@@ -230,6 +233,7 @@ fn changing_shape(graph: &Graph, node: Node) -> Option<Obstacle> {
         Op::BroadcastTo(BroadcastTo { shape, .. }) => vec![*shape],
         Op::Tile(op) => vec![op.multiples],
         Op::Resize(op) => vec![op.size],
+        Op::OneHot(op) => vec![op.depth],
         _ => Vec::new(),
     };
     let is_unknown = |&result: &Value| graph.shape(result).contains(&Dim::Unknown);

@@ -42,12 +42,18 @@ pub(crate) fn rules<'a>(
 /// The rules as a pass over `graph` that leaves alone the ops that are `spared`. A user's table can
 /// refuse each of two forms for the other, so the pass gives up once it has built far more ops than
 /// any model needs. The graph is right at every step, and what is left is refused as usual.
-pub(crate) fn bounded<'a>(rules: Vec<Rule<'a>>, graph: &Graph, spared: &'a dyn Fn(&Op) -> bool) -> Pass<'a> {
+pub(crate) fn bounded<'a>(
+    rules: Vec<Rule<'a>>,
+    graph: &Graph,
+    spared: &'a dyn Fn(&Op) -> bool,
+) -> Pass<'a> {
     const NODES_FOR_EACH_OP: usize = 400;
     let mut most = 10_000;
     graph.walk(&mut |_, _| most += NODES_FOR_EACH_OP);
     most += graph.node_count();
-    let bound = |rule: Rule<'a>| rule.only_where(move |r| r.node_count() < most && !spared(r.op_of(r.root())));
+    let bound = |rule: Rule<'a>| {
+        rule.only_where(move |r| r.node_count() < most && !spared(r.op_of(r.root())))
+    };
     Pass::new(rules.into_iter().map(bound).collect())
 }
 

@@ -127,7 +127,7 @@ impl Target {
     /// [`Self::check`] tells what is left.
     pub fn fit(&self, graph: &mut Graph, spared: &dyn Fn(&Op) -> bool) -> Result<()> {
         fit::bounded(self.fitting(), graph, spared).run(graph, &mut |_| ())?;
-for index in 0..self.devices.len() - 1 {
+        for index in 0..self.devices.len() - 1 {
             partition::attract(graph, &self.devices[index..], spared)?;
             fit::bounded(self.fitting(), graph, spared).run(graph, &mut |_| ())?;
         }

@@ -180,7 +180,7 @@ impl Need {
             (Self::Forward, Op::Cumsum(op)) => !op.reverse && !op.exclusive,
             (Self::UnitSteps, Op::Slice(op)) => steps_are(op, |step| step == 1),
             (Self::NoRepeatedEdge, Op::MirrorPad(op)) => !op.repeat_edge,
-            (Self::ShortIndices, Op::ArgReduce(op)) => op.to == DType::I32,
+            (Self::ShortIndices, Op::ArgReduce(_) | Op::Shape(_)) => result.dtype == DType::I32,
             (
                 Self::ShortIndices,
                 Op::Gather(Gather { indices, .. }) | Op::GatherNd(GatherNd { indices, .. }),

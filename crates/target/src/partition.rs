@@ -6,7 +6,6 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-
 use litesmith_ir::{Builder, Graph, Node, Op, Result, Type, Value};
 
 use crate::device::Device;
@@ -21,7 +20,7 @@ pub(crate) fn attract(
     spared: &dyn Fn(&Op) -> bool,
 ) -> Result<()> {
     let device = &devices[0];
-    
+
     let mut staying = HashSet::new();
     let is_refused = |node| !spared(graph.op_of(node)) && device.obstacle(graph, node).is_some();
     // What the device would compute wrongly is rewritten whatever that costs.
@@ -29,7 +28,7 @@ pub(crate) fn attract(
     for island in islands(graph, is_optional) {
         let (mut alternative, shore) = outline(graph, &island)?;
         let trial = fit::bounded(fit::rules(devices, device, |_, _| true), &alternative, spared);
-let is_fitted = trial.run(&mut alternative, &mut |_| ()).is_ok();
+        let is_fitted = trial.run(&mut alternative, &mut |_| ()).is_ok();
         let cost_there = |node| {
             device
                 .obstacle(&alternative, node)

@@ -25,8 +25,9 @@ impl Device {
         for operand in operands.iter_mut().filter(|operand| data.contains(operand)) {
             *operand = r.build(operand.cast(wide))?;
         }
-        let (widened, originals) =
-            (r.op_with_results(op.with_leading_operands(&operands))?, r.results(r.root()).to_vec());
+        let widened = r.op_with_results(op.with_leading_operands(&operands));
+        let widened = widened.map_err(|_| Miss::Guard("the op has no meaning on the wider type"))?;
+        let originals = r.results(r.root()).to_vec();
         let narrowed = |(result, original): (Value, Value)| {
             let dtype = r.dtype(original);
             Ok(r.build(result.cast(dtype))?)

@@ -165,6 +165,9 @@ pub(super) fn shorten_indices(r: &mut Rewriter, op: &Op) -> Rewrite {
         let short = r.op(ArgReduce { to: DType::I32, ..*op })?;
         return Ok(r.build(short.cast(op.to))?);
     }
+    if let &Op::Shape(Shape { input, to }) = op {
+        return Ok(r.shape_of(input).and_then(|short| r.build(short.cast(to)))?);
+    }
     let operands = op.operands();
     let indices: Value = r.build(operands[1].cast(DType::I32))?;
     Ok(r.op(op.with_leading_operands(&[operands[0], indices]))?)

@@ -10,6 +10,9 @@ use super::vhlo::{self, ENUMERATIONS, attribute, ty};
 use crate::mlir::types::ELEMENTS;
 use crate::mlir::{Attribute, Attributes, Data, Dense, Element, Type};
 
+/// An entry once it has been decoded, and how many parts it has.
+type Decoded<T> = Option<(T, usize)>;
+
 /// Entries may refer to each other many times over, so this bounds how many one may be made of.
 const MOST_PARTS: usize = 1 << 20;
 
@@ -26,8 +29,8 @@ pub(super) struct Entries<'a> {
     attributes: Vec<Entry<'a>>,
     types: Vec<Entry<'a>>,
     /// Those that were decoded. A tensor that is used twice is thus still one constant.
-    known_attributes: Vec<Option<(Attribute, usize)>>,
-    known_types: Vec<Option<(Type, usize)>>,
+    known_attributes: Vec<Decoded<Attribute>>,
+    known_types: Vec<Decoded<Type>>,
     depth: usize,
     parts: usize,
 }
@@ -48,7 +51,7 @@ impl<'a> Entries<'a> {
     fn entry<T: Clone>(
         &mut self,
         index: usize,
-        known: fn(&mut Self) -> &mut Vec<Option<(T, usize)>>,
+        known: fn(&mut Self) -> &mut Vec<Decoded<T>>,
         decode: fn(&mut Self, usize) -> Result<T>,
     ) -> Result<T> {
         let outer = if self.depth == 0 { 0 } else { self.parts };
