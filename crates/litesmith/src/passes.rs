@@ -24,6 +24,7 @@ pub const PASSES: &[(&str, &str)] = &[
     ("unroll", "optimize, and unroll loops with large weights too, which quantizing needs"),
     ("execute", "optimize, and fuse activations, for the executor"),
     ("fit", "decompose what the cpu target lacks, and fuse activations"),
+    ("tune", "choose the forms that XNNPACK runs fastest"),
 ];
 
 /// The rules of the pass with this name.
@@ -39,6 +40,7 @@ pub fn pass<'a>(name: &str, target: &'a Target) -> Result<Pass<'a>> {
         "unroll" => optimize::all_for_quantizing(),
         "execute" => optimize::all().into_iter().chain(target.fusing()).collect(),
         "fit" => target.fitting(),
+        "tune" => tuning(target),
         _ => bail!("there is no pass called `{name}`"),
     });
     pass.folds = !matches!(name, "dce" | "cse");
@@ -76,7 +78,16 @@ pub(crate) fn fit(module: &mut Module, target: &Target) -> Result<()> {
     run_rules(module, target.fitting())
 }
 
-fn run_rules(module: &mut Module, rules: Vec<Rule>) -> Result<()> {
+/// Gives a fitted float model the forms that `target` runs fastest.
+pub(crate) fn tune(module: &mut Module, target: &Target) -> Result<()> {
+    run_rules(module, tuning(target))
+}
+
+fn tuning(target: &Target) -> Vec<Rule<'static>> {
+    target.restructuring().into_iter().chain(target.respelling(false)).collect()
+}
+
+pub(crate) fn run_rules(module: &mut Module, rules: Vec<Rule>) -> Result<()> {
     let pass = Pass::new(rules);
     module.functions.iter_mut().try_for_each(|function| pass.run(&mut function.graph, &mut |_| ()))
 }

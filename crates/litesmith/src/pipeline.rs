@@ -95,6 +95,9 @@ pub fn convert(
                 stage(listener, "fit", None, || passes::fit(&mut module, &target)).map(|()| None)?
             }
         };
+        if !rounds && kind != Source::Tflite {
+            stage(listener, "tune", None, || passes::tune(&mut module, &target))?;
+        }
         stage(listener, "check", None, || verify(&module).and_then(|()| target.check(&module)))?;
         let mut drafts = vec![(write(&module, format, &output, &mut summary, listener)?, &output)];
         if let Some(source) = &source {

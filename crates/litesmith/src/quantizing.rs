@@ -34,10 +34,15 @@ pub(crate) fn quantize(
     listener: &Listener,
 ) -> Result<Keepsakes> {
     check_input_ranges(module, &settings)?;
+    let tunes = settings.suits_xnnpack(target);
+    let measures = options.calibration.is_some() || !options.statistics.is_empty();
     stage(listener, "fit", None, || {
         module.functions.iter_mut().try_for_each(|function| prepare(function, &settings))?;
         settings.recipe.check(module)?;
         passes::fit_for_quantizing(module, &settings, target)?;
+        if tunes && (measures || !settings.recipe.needs_ranges()) {
+            passes::run_rules(module, target.restructuring())?;
+        }
         module.functions.iter_mut().try_for_each(|function| rotate(&mut function.graph, &settings))
     })?;
     if options.calibration.is_some() {
@@ -103,6 +108,11 @@ pub(crate) fn quantize(
             .map(|(op, origin)| error!("{op} has no integer form here").at(origin));
         return Err(Diagnostic::listing("some ops would compute in floats", &Vec::from_iter(obstacles))
             .help("drop `--integer-only`, or cut them off with `--outputs`; ops in a branch that calibration never took lack ranges"));
+    }
+    // After the count of float ops, as those that this adds are run as tables of integers.
+    if tunes {
+        let rules = target.respelling(options.integer_only);
+        stage(listener, "tune", None, || passes::run_rules(module, rules))?;
     }
     Ok(Keepsakes {
         recipe: job.settings.recipe.to_toml(),

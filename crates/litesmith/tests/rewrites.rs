@@ -47,7 +47,7 @@ fn directive<'a>(text: &'a str, key: &str) -> Vec<&'a str> {
 fn check_coverage(files: &[PathBuf]) -> Result<(), Failed> {
     let all: String = files.iter().map(|path| fs::read_to_string(path).unwrap()).collect();
     let target = Target::cpu();
-    for rule in ["optimize", "fit"]
+    for rule in ["optimize", "fit", "tune"]
         .into_iter()
         .flat_map(|pass| litesmith::pass(pass, &target).unwrap().rule_names().collect::<Vec<_>>())
     {

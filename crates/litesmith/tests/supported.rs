@@ -30,7 +30,7 @@ fn the_page_lists_what_the_code_supports() {
     let sections = [
         section("TensorFlow ops", &litesmith_tensorflow::supported_ops()),
         section("StableHLO and CHLO ops", &litesmith_stablehlo::supported_ops()),
-section("Keras layers", &litesmith_keras::supported_layers()),
+        section("Keras layers", &litesmith_keras::supported_layers()),
         section("Functions between Keras layers", &litesmith_keras::supported_functions()),
     ];
     let onnx = litesmith_onnx::supported_ops().into_iter().map(|(domain, names)| match domain {

@@ -37,6 +37,12 @@ pub(crate) fn exactly(dtype: DType, range: Extremes) -> Quantization {
     )
 }
 
+/// The narrowest range that holds `range` and whose int8 grid has a zero point of 0.
+pub(crate) fn centred(range: Extremes) -> Extremes {
+    let step = (range.max / 127.0).max(range.min / -128.0).max(0.0);
+    Extremes { min: -128.0 * step, max: 127.0 * step, ..range }
+}
+
 /// The grid for a range that was measured.
 pub(crate) fn activation(dtype: DType, range: Extremes) -> Quantization {
     let room = if dtype == DType::I16 { INT16_HEADROOM } else { 1.0 };
@@ -102,6 +108,14 @@ mod tests {
         assert_eq!(grid(100.0, 255.0), Quantization::per_tensor(1.0, -128));
         assert_eq!(grid(-510.0, -7.0), Quantization::per_tensor(2.0, 127));
         assert_eq!(grid(-55.0, 200.0), Quantization::per_tensor(1.0, -73));
+    }
+
+    #[test]
+    fn centred_grids_have_no_zero_point() {
+        let grid = |min, max| activation(DType::I8, centred(between(min, max)));
+        assert_eq!(grid(3.0, 254.0), Quantization::per_tensor(2.0, 0));
+        assert_eq!(grid(-128.0, 5.0), Quantization::per_tensor(1.0, 0));
+        assert_eq!(grid(0.0, 0.0).zero_points, [0]);
     }
 
     #[test]

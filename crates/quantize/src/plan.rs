@@ -16,6 +16,8 @@ pub(crate) struct Plan<'a> {
     pub statistics: &'a Statistics,
     pub settings: &'a Settings,
     pub order: Vec<Node>,
+    /// Whether the model should suit XNNPACK.
+    pub for_xnnpack: bool,
     /// By node: the integers that it computes with.
     precisions: Vec<Option<DType>>,
 }
@@ -47,7 +49,8 @@ impl<'a> Plan<'a> {
         integer_outputs: &[bool],
     ) -> Self {
         let (order, precisions) = (graph.schedule(), vec![None; graph.node_count()]);
-        let mut plan = Self { graph, statistics, settings, order, precisions };
+        let for_xnnpack = settings.suits_xnnpack(target);
+        let mut plan = Self { graph, statistics, settings, order, for_xnnpack, precisions };
         if settings.recipe.needs_ranges() {
             let ranged = plan.ranged_values();
             let mut able = vec![false; graph.node_count()];
@@ -80,6 +83,13 @@ impl<'a> Plan<'a> {
             precision => precision == Some(DType::I8),
         };
         self.made_in(value) == Some(DType::I8) || self.graph.users(value).any(rounds)
+    }
+
+    /// The operand whose grid should have a zero point of 0, if the node has one. XNNPACK leaves any
+    /// other product of two tensors to a builtin kernel that is dozens of times slower.
+    pub fn centred_operand(&self, node: Node) -> Option<Value> {
+        let Op::MatMul(MatMul { rhs, .. }) = *self.graph.op_of(node) else { return None };
+        (self.for_xnnpack && self.precision(node) == Some(DType::I8)).then_some(rhs)
     }
 
     /// By value: whether there is a range for it, be that measured, trained or implied.
@@ -148,6 +158,12 @@ impl<'a> Plan<'a> {
                     graph.producer(input).is_some_and(|node| is_product(graph.op_of(node)));
                 self.settings.io_type.integers().is_some()
                     && (from_product || range.max - range.min <= WIDEST_LOGITS)
+            }
+            // XNNPACK has these only in floats, and the builtin kernels take several times as long,
+            // unless they average a whole image.
+            Op::Binary(Binary { kind: BinaryKind::Prelu, .. }) if self.for_xnnpack => false,
+            Op::Pool(Pool { kind: PoolKind::Average, .. }) if self.for_xnnpack => {
+                graph.shape(graph.results(node)[0])[1..3].iter().all(|side| side.is(1))
             }
             _ => !is_delicate(op),
         };

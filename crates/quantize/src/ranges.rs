@@ -245,7 +245,32 @@ impl Ranges {
             }
         }
         graph.inputs().iter().for_each(|&input| settle(&mut targets, &demands, input));
+        centre(plan, &mut targets);
         targets
+    }
+}
+
+/// Centres the ranges that the plan wants so, and those of the values that hand their grids down to
+/// them. One coarser rounding loses less than two.
+fn centre(plan: &Plan, targets: &mut [Target]) {
+    let graph = plan.graph;
+    let mut pending = Vec::from_iter(plan.order.iter().filter_map(|&n| plan.centred_operand(n)));
+    let mut seen = vec![false; graph.value_count()];
+    while let Some(value) = pending.pop() {
+        if graph.is_weight(value) || std::mem::replace(&mut seen[value.index()], true) {
+            continue;
+        }
+        if let Target::Range(range) = &mut targets[value.index()]
+            && range.min <= range.max
+        {
+            *range = grids::centred(*range);
+        }
+        let producer = graph.producer(value).filter(|&node| plan.precision(node).is_some());
+        if let Some(op) = producer.map(|node| graph.op_of(node))
+            && matches!(role(op, DType::I8), Role::Picks | Role::Inherits)
+        {
+            pending.extend(real_operands(graph, op));
+        }
     }
 }
 

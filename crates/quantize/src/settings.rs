@@ -1,6 +1,7 @@
 //! What a user may ask of quantization.
 
 use litesmith_ir::{DType, choices};
+use litesmith_target::Target;
 
 use crate::Recipe;
 
@@ -77,6 +78,13 @@ pub struct Settings {
     pub min_sqnr: Option<f64>,
     /// Only put the model's own grids to use, and change no number.
     pub only_trained: bool,
+}
+
+impl Settings {
+    /// Whether to choose the forms that XNNPACK runs fastest. It has no kernels for int16.
+    pub fn suits_xnnpack(&self, target: &Target) -> bool {
+        target.uses_xnnpack() && !self.only_trained && self.recipe.mode != Quantize::Int16x8
+    }
 }
 
 /// What an effort allows the steps after the survey.

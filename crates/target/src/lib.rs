@@ -5,6 +5,7 @@ mod fit;
 mod fusion;
 mod ranks;
 mod tensorflow;
+mod xnnpack;
 
 use std::collections::HashMap;
 
@@ -59,6 +60,11 @@ impl Target {
             names.split(' ').map(move |name| (name, Kernel { types, quantized, most_rank }))
         });
         Self { name, kernels: rows.collect(), refused_form, own_rules: Vec::new }
+    }
+
+    /// Whether XNNPACK runs the model, so that the forms which suit it are worth having.
+    pub fn uses_xnnpack(&self) -> bool {
+        self.name == "cpu"
     }
 
     /// Whether the op has a kernel for activations that are quantized to `dtype`.

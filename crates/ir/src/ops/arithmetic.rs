@@ -157,15 +157,15 @@ impl Semantics for Binary {
             BinaryKind::SquaredDifference => (x - y).square(),
             BinaryKind::Prelu => x.at_least(0.0) + x.at_most(0.0) * y,
             BinaryKind::Remainder => match dtype {
-    _ if dtype.is_float() => x.sign() * x.abs().floor_mod(y.abs()),
-    _ if dtype.is_unsigned() => x.floor_mod(y),
-    // The least integer has no magnitude, and devices cannot divide in 64 bits.
-    DType::I64 => {
-        let rest = b.build(x.floor_mod(y))?;
-        rest.differs(0.0).and(x.below(0.0).differs(y.below(0.0))).select(rest - y, rest)
-    }
-    _ => x - x / y * y,
-},
+                _ if dtype.is_float() => x.sign() * x.abs().floor_mod(y.abs()),
+                _ if dtype.is_unsigned() => x.floor_mod(y),
+                // The least integer has no magnitude, and devices cannot divide in 64 bits.
+                DType::I64 => {
+                    let rest = b.build(x.floor_mod(y))?;
+                    rest.differs(0.0).and(x.below(0.0).differs(y.below(0.0))).select(rest - y, rest)
+                }
+                _ => x - x / y * y,
+            },
             BinaryKind::BitOr => x.xor(y) + x.binary(BinaryKind::BitAnd, y),
             BinaryKind::BitAnd => {
                 // x + y = (x ^ y) + 2 (x & y). The lowest bits go apart, so that nothing overflows.

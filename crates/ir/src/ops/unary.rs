@@ -163,7 +163,7 @@ impl Semantics for Unary {
             UnaryKind::Silu => x * x.logistic(),
             UnaryKind::Square => x * x,
             UnaryKind::Abs if b.dtype(x).is_unsigned() => x.into(),
-UnaryKind::Abs => x.at_least(-x),
+            UnaryKind::Abs => x.at_least(-x),
             UnaryKind::Neg => 0.0 - x,
             UnaryKind::Sign if integer => x.at_most(1.0).at_least(-1.0),
             UnaryKind::Floor | UnaryKind::Ceil | UnaryKind::Round if integer => x.into(),

@@ -9,6 +9,7 @@ use rayon::prelude::*;
 
 use super::balance::{Term, Width, balance};
 use super::links::{Links, Treatment};
+use super::timing;
 use crate::Quantize;
 use crate::plan::Plan;
 use crate::sensitivity::{Costs, Sensitivity};
@@ -160,11 +161,15 @@ fn unpaid_groups(
     costs.iter().for_each(|&(value, [before, after])| {
         *gains.entry(links.group(value)).or_default() += before - after
     });
-    let price = PRICES[usize::from(any_measured)]
-        * costs.iter().map(|(_, [_, after])| after).sum::<f32>()
-        / costs.len().max(1) as f32;
-    let payers =
-        Vec::from_iter(links.costs.chunk_by(|a, b| a == b).map(|uses| links.group(uses[0])));
-    payers.iter().for_each(|&group| *gains.entry(group).or_default() -= price);
-    payers.into_iter().filter(|group| gains[group] <= 0.0).collect()
+    let error = costs.iter().map(|(_, [_, after])| after).sum::<f32>();
+    let least_share = PRICES[usize::from(any_measured)] / costs.len().max(1) as f32;
+    let time = plan.order.iter().map(|&node| timing::of_node(plan.graph, node)).sum::<f32>();
+    let payers = Vec::from_iter(links.costs.chunk_by(|a, b| a == b).map(|uses| uses[0]));
+    for &value in &payers {
+        // An op that adds a hundredth to the model's time must take as much off its error.
+        let share = timing::of_pass(plan.graph, value) / time;
+        let share = if plan.for_xnnpack { share.max(least_share) } else { least_share };
+        *gains.entry(links.group(value)).or_default() -= share * error;
+    }
+    payers.into_iter().map(|value| links.group(value)).filter(|group| gains[group] <= 0.0).collect()
 }

@@ -2,12 +2,13 @@
 //!
 //! The layer before the tensor multiplies its weights by the factors, and the layers after it
 //! divide theirs, so the model computes the same. `links` finds the channels that must share a
-//! factor, `factors` chooses them with the help of `balance`, and `apply` makes the new graph.
+//! factor, `factors` chooses them with the help of `balance` and `timing`, and `apply` makes the new graph.
 
 mod apply;
 mod balance;
 mod factors;
 mod links;
+mod timing;
 
 use std::collections::HashSet;
 
