@@ -7,6 +7,7 @@ from quantize_support import INT8, Trial, conv, dense, operands, tensor_types
 from support import check, convert, normal, weights
 
 PHOTOS, MAPS = normal(16, 32, 32, 3), normal(16, 16, 16, 8)
+BORDER = [[0, 0], [1, 1], [1, 1], [0, 0]]
 
 
 def depthwise(x, size, stride=1, padding="SAME"):
@@ -57,6 +58,8 @@ CASES = {
     "stem_3": (first_layer(3, 2, "SAME"), PHOTOS),
     "stem_5": (first_layer(5, 2, "SAME"), PHOTOS),
     "stem_7": (first_layer(7, 2, "VALID"), PHOTOS),
+    "padded_stem": (lambda x: first_layer(3, 2, "VALID")(tf.pad(x, BORDER)), PHOTOS),
+    "padded_pool": (lambda x: tf.nn.max_pool2d(tf.pad(conv(x), BORDER), 3, 2, "VALID"), PHOTOS),
     "patches": (first_layer(4, 4, "VALID"), PHOTOS),
     "mean_pixel": (lambda x: conv((x - normal(3)) * [0.5, 1.0, 2.0]), PHOTOS),
     "upsampling_2": (upsampling(2, 32, "SAME"), MAPS),

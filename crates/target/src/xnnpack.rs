@@ -1,9 +1,9 @@
 //! Forms that XNNPACK runs faster than the plain ones. Each is a loss, or no gain, on other devices.
 
+mod borders;
 mod depthwise;
 mod elementwise;
 mod layers;
-mod mirrors;
 mod strides;
 
 use litesmith_ir::rewrite::Rule;
@@ -17,7 +17,7 @@ impl crate::Target {
     /// Faster forms that need no new ranges. They go last, when all numbers have been chosen.
     pub fn respelling(&self, integer_only: bool) -> Vec<Rule<'static>> {
         let detours = if integer_only { Vec::new() } else { elementwise::through_floats() };
-        self.for_xnnpack([layers::rules(), elementwise::rules(), mirrors::rules(), detours])
+        self.for_xnnpack([layers::rules(), elementwise::rules(), borders::rules(), detours])
     }
 
     fn for_xnnpack<const N: usize>(&self, rules: [Vec<Rule<'static>>; N]) -> Vec<Rule<'static>> {

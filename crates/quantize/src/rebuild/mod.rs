@@ -314,14 +314,11 @@ impl<'a> Rebuild<'a> {
                         ),
                     );
                 }
-                // A kernel with a fixed grid, or an input's given range, has left it off centre.
+                // A kernel with a fixed grid has left it off centre. A trained grid must stay as it is.
                 if let Some(rhs) = self.plan.centred_operand(node)
+                    && let Target::Range(range) = self.targets[rhs.index()]
                     && given[1].quantization.zero_points != [0]
                 {
-                    let range = match self.targets[rhs.index()] {
-                        Target::Range(range) => range,
-                        Target::Trained(_) => grids::reach(dtype, &given[1].quantization),
-                    };
                     given[1] = grid(dtype, grids::exactly(dtype, grids::centred(range)));
                 }
                 Some(after(given.iter().map(scale).product()))

@@ -4,6 +4,9 @@ use std::sync::Arc;
 
 use super::prelude::*;
 
+/// An int8 kernel reads so many of a pixel's channels at once, even if there are fewer.
+pub(super) const CHANNELS_READ: usize = 8;
+
 pub(super) fn rules() -> Vec<Rule<'static>> {
     let rules = rules![upsample_by_blocks, widen_pixels];
     rules.into_iter().map(Rule::also_quantized).collect()
@@ -91,10 +94,10 @@ fn bordered(r: &mut Rewriter, input: Value, pixels: usize) -> Rewrite {
     Ok(r.op(Pad { input, amounts, fill })?)
 }
 
-/// How long an int8 kernel takes over one row of a window. It reads a pixel's channels in eights,
-/// and finding the pixel takes as long as four more.
+/// How long an int8 kernel takes over one row of a window. Finding a pixel takes as long as
+/// reading four channels.
 fn row_cost(columns: usize, channels: usize) -> usize {
-    columns * (channels.next_multiple_of(8) + 4)
+    columns * (channels.next_multiple_of(CHANNELS_READ) + 4)
 }
 
 /// conv(x) in int8 with few channels and a stride  =>  conv(x with each stride's pixels as one)
@@ -103,7 +106,7 @@ fn widen_pixels(r: &mut Rewriter, op: &Conv) -> Rewrite {
     pattern(r.dtype(op.input) == DType::I8 && step > 1 && op.dilation[1] == 1)?;
     let filter = r.constant(op.filter).ok_or(Miss::Absent)?.clone();
     let &[outputs, rows, columns, channels] = filter.shape() else { return Err(Miss::Absent) };
-    pattern(op.groups(r) == Some(1) && channels < 8)?;
+    pattern(op.groups(r) == Some(1) && channels < CHANNELS_READ)?;
     let [height, width] = [1, 2].map(|axis| r.shape(op.input)[axis].size());
     let (height, width) = height.zip(width).ok_or(Miss::Guard("the image's size is open"))?;
     guard(width > 0 && height > 0 && width % step == 0, "the stride does not divide the width")?;
