@@ -116,7 +116,7 @@ def test_the_trace_times_every_stage(model):
     assert not litesmith("convert", "model", "-o", "m.tflite", "--trace", "t.json", "-q").stderr
     events = json.loads(Path("t.json").read_text())["traceEvents"]
     stages = [event["name"] for event in events if event["ph"] == "E"]
-    assert stages == ["read", "optimize", "fit", "check", "lay out", "write"]
+    assert stages == ["read", "optimize", "fit", "tune", "check", "lay out", "write"]
 
 
 def test_progress_shows_only_on_a_terminal(model):

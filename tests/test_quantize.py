@@ -75,7 +75,7 @@ def test_int16x8_stays_closer(name):
 
 
 def test_a_concatenation_needs_no_requantizing():
-    save(lambda x: tf.concat([dense(x), dense(x, 2) * 3], 1), ROWS[:1])
+    save(lambda x: tf.concat([tf.nn.relu(dense(x)), dense(x, 2) * 3], 1), ROWS[:1])
     np.savez("data.npz", x0=ROWS)
     operators = convert(*INT8, "--io-type", "int8").operators()
     assert operators == ["FULLY_CONNECTED", "FULLY_CONNECTED", "CONCATENATION"]
