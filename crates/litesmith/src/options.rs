@@ -102,9 +102,7 @@ impl Options {
     pub(crate) fn planner_for(&self, target: &Target) -> Planner {
         match target.runtime() {
             Runtime::Micro => Planner::Micro,
-            Runtime::Litert if !target.uses_xnnpack() && self.targets.len() == 1 => {
-                Planner::Accelerator
-            }
+            Runtime::Litert if !target.is_cpu() && self.targets.len() == 1 => Planner::Accelerator,
             _ => Planner::Litert,
         }
     }

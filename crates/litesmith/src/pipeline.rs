@@ -108,6 +108,9 @@ pub fn convert(
                 stage(listener, "fit", None, || passes::fit(&mut module, &target)).map(|()| None)?
             }
         };
+        if !rounds && kind != Source::Tflite {
+            stage(listener, "tune", None, || passes::tune(&mut module, &target))?;
+        }
         if let Some(with_loops) = with_loops {
             module = loops::smaller(module, with_loops, &target);
         }

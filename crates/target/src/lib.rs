@@ -16,6 +16,7 @@ mod partition;
 mod placement;
 mod tensorflow;
 mod xla;
+mod xnnpack;
 
 use std::fmt;
 use std::str::FromStr;
@@ -90,14 +91,24 @@ impl Target {
         self.devices[0].runtime
     }
 
-    /// Whether XNNPACK runs the model, rather than what another device leaves of it.
+    /// Whether a recent XNNPACK runs the model, rather than what another device leaves of it.
     pub fn uses_xnnpack(&self) -> bool {
+        self.is_cpu() && self.devices[0].oldest.is_none()
+    }
+
+    /// Whether the only device is LiteRT's processor.
+    pub fn is_cpu(&self) -> bool {
         self.devices[0].is_host() && self.runtime() == Runtime::Litert
     }
 
     /// Whether the preferred device has no kernel for floats.
     pub fn wants_integers(&self) -> bool {
         !self.devices[0].computes_floats()
+    }
+
+    /// Whether XNNPACK runs the model, so that the forms which suit it are worth having.
+    pub fn uses_xnnpack(&self) -> bool {
+        self.name == "cpu"
     }
 
     /// Whether the op has a kernel for activations that are quantized to `dtype`.

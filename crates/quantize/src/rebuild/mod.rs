@@ -314,6 +314,13 @@ impl<'a> Rebuild<'a> {
                         ),
                     );
                 }
+                // A kernel with a fixed grid has left it off centre. A trained grid must stay as it is.
+                if let Some(rhs) = self.plan.centred_operand(node)
+                    && let Target::Range(range) = self.targets[rhs.index()]
+                    && given[1].quantization.zero_points != [0]
+                {
+                    given[1] = grid(dtype, grids::exactly(dtype, grids::centred(range)));
+                }
                 Some(after(given.iter().map(scale).product()))
             }
             Role::Picks => {

@@ -26,7 +26,8 @@ impl Device {
             *operand = r.build(operand.cast(wide))?;
         }
         let widened = r.op_with_results(op.with_leading_operands(&operands));
-        let widened = widened.map_err(|_| Miss::Guard("the op has no meaning on the wider type"))?;
+        let widened =
+            widened.map_err(|_| Miss::Guard("the op has no meaning on the wider type"))?;
         let originals = r.results(r.root()).to_vec();
         let narrowed = |(result, original): (Value, Value)| {
             let dtype = r.dtype(original);
