@@ -27,6 +27,7 @@ mod run;
 mod source;
 mod threads;
 mod verify;
+mod writing;
 
 pub use compare::{CompareOptions, Comparison, compare};
 pub use data::{ImageFit, Images};

@@ -4,18 +4,20 @@ use std::io::Write;
 use std::path::Path;
 
 use litesmith_ir::events::stage;
-use litesmith_ir::{Module, Op, Origin, error, text, verify};
+use litesmith_ir::{Module, Op, Origin, error, verify};
 use litesmith_quantize::{Assessment, Recipe, Settings};
-use litesmith_tflite::{MicroNeeds, Planner};
+use litesmith_target::{Runtime, Target};
+use litesmith_tflite::MicroNeeds;
 
 use crate::options::names_bytecode;
-use crate::output::{Draft, Header, Output};
-use crate::quantizing::quantize;
+use crate::output::{Header, Output};
+use crate::quantizing::{Keepsakes, quantize};
 use crate::source::{self, Source};
 use crate::threads::on_threads;
+use crate::writing::{check_runtime, write};
 use crate::{
-    Comparison, Event, Format, Listener, Options, Placement, Quantize, Release, Result, loops,
-    passes, run_pass,
+    Comparison, Event, Format, Listener, Options, Placement, Quantize, Result, loops, passes,
+    run_pass,
 };
 
 #[derive(Debug, Default)]
@@ -85,41 +87,9 @@ pub fn convert(
         }
         let source = options.verify.then(|| module.clone());
         let settings = settings.or_else(|| trained_settings(kind, &module));
-        let (rounds, has_trained_grids) = (settings.is_some(), has_trained_grids(&module));
-        let optimize = match &settings {
-            Some(settings) if settings.recipe.needs_ranges() => "unroll",
-            None if kind == Source::Tflite => "tidy",
-            _ => "optimize",
-        };
-        let may_keep_loops = planner == Planner::Micro && optimize == "optimize" && !rounds;
-        let with_loops = may_keep_loops.then(|| loops::kept(&module, &target)).flatten();
-        stage(listener, "optimize", None, || run_pass(&mut module, optimize, &mut |_| ()))?;
-        let kept = match settings {
-            Some(settings) => Some(quantize(
-                &mut module,
-                model,
-                settings,
-                &target,
-                options,
-                &mut summary,
-                listener,
-            )?),
-            None => {
-                stage(listener, "fit", None, || passes::fit(&mut module, &target)).map(|()| None)?
-            }
-        };
-        if !rounds && kind != Source::Tflite {
-            stage(listener, "tune", None, || passes::tune(&mut module, &target))?;
-        }
-        if let Some(with_loops) = with_loops {
-            module = loops::smaller(module, with_loops, &target);
-        }
-        if format == Format::Stablehlo && rounds {
-            run_pass(&mut module, "merge-quantize", &mut |_| ())?;
-            if !has_trained_grids {
-                run_pass(&mut module, "merge-dequantize", &mut |_| ())?;
-            }
-        }
+        let (rounds, job) =
+            (settings.is_some(), Job { model, kind, format, target: &target, options, listener });
+        let kept = job.compile(&mut module, settings, &mut summary)?;
         stage(listener, "check", None, || verify(&module).and_then(|()| target.check(&module)))?;
         summary.placement = (options.targets.len() > 1).then(|| target.place(&module));
         let draft = write(&module, format, as_bytecode, planner, &output, &mut summary, listener)?;
@@ -153,15 +123,53 @@ pub fn convert(
     })
 }
 
-/// The target has checked each op, but variables, tables and sheer size need releases too.
-fn check_runtime(summary: &Summary, options: &Options) -> Result<()> {
-    let first = summary.oldest_runtime.as_deref().map(str::parse::<Release>).transpose()?;
-    match first.zip(options.runtime_version) {
-        Some((first, oldest)) if first > oldest => {
-            Err(error!("this model's variables, tables or size need release {first}, not {oldest}")
-                .help("raise `--runtime-version`"))
+/// What stays the same through the stages between reading and writing.
+struct Job<'a> {
+    model: &'a Path,
+    kind: Source,
+    format: Format,
+    target: &'a Target,
+    options: &'a Options,
+    listener: &'a Listener<'a>,
+}
+
+impl Job<'_> {
+    /// Optimizes the module, fits it to the target, and quantizes it if there are `settings`.
+    fn compile(
+        &self,
+        module: &mut Module,
+        settings: Option<Settings>,
+        summary: &mut Summary,
+    ) -> Result<Option<Keepsakes>> {
+        let Self { model, kind, format, target, options, listener } = *self;
+        let has_trained_grids = has_trained_grids(module);
+        let optimize = match &settings {
+            Some(settings) if settings.recipe.needs_ranges() => "unroll",
+            None if kind == Source::Tflite => "tidy",
+            _ => "optimize",
+        };
+        let may_keep_loops =
+            target.runtime() == Runtime::Micro && optimize == "optimize" && settings.is_none();
+        let with_loops = may_keep_loops.then(|| loops::kept(module, target)).flatten();
+        stage(listener, "optimize", None, || run_pass(module, optimize, &mut |_| ()))?;
+        let Some(settings) = settings else {
+            stage(listener, "fit", None, || passes::fit(module, target))?;
+            if kind != Source::Tflite {
+                stage(listener, "tune", None, || passes::tune(module, target))?;
+            }
+            if let Some(with_loops) = with_loops {
+                *module = loops::smaller(std::mem::take(module), with_loops, target);
+            }
+            return Ok(None);
+        };
+        let kept = quantize(module, model, settings, target, options, summary, listener)?;
+        if format == Format::Stablehlo {
+            run_pass(module, "merge-quantize", &mut |_| ())?;
+            if !has_trained_grids {
+                run_pass(module, "merge-dequantize", &mut |_| ())?;
+            }
         }
-        _ => Ok(()),
+        Ok(Some(kept))
     }
 }
 
@@ -208,62 +216,4 @@ fn trained_settings(kind: Source, module: &Module) -> Option<Settings> {
         only_trained: true,
         ..Settings::default()
     })
-}
-
-fn write(
-    module: &Module,
-    format: Format,
-    as_bytecode: bool,
-    planner: Planner,
-    output: &Output,
-    summary: &mut Summary,
-    listener: &Listener,
-) -> Result<Draft> {
-    match format {
-        Format::Ir => stage(listener, "write", None, || {
-            let text = text::print(module, text::Weights::Encoded);
-            (summary.bytes_after, summary.ops_after) = (text.len() as u64, module.op_count());
-            output.draft(text.len() as u64, |mut file| file.write_all(text.as_bytes()))
-        }),
-        Format::SavedModel => {
-            let model =
-                stage(listener, "lay out", None, || litesmith_tensorflow::SavedModel::new(module))?;
-            (summary.bytes_after, summary.ops_after) = (model.byte_len(), model.op_count());
-            stage(listener, "write", Some(summary.bytes_after), || {
-                output.draft_folder(|folder| {
-                    model.write(folder, &|steps| listener(Event::Advanced { steps }))
-                })
-            })
-        }
-        Format::Stablehlo => {
-            use litesmith_stablehlo::File;
-            let lay_out = if as_bytecode { File::bytecode } else { File::text };
-            let File { contents, op_count } = stage(listener, "lay out", None, || lay_out(module))?;
-            (summary.bytes_after, summary.ops_after) = (contents.byte_len(), op_count);
-            stage(listener, "write", Some(contents.byte_len()), || {
-                output.draft(contents.byte_len(), |file| {
-                    contents.write(file, &|steps| listener(Event::Advanced { steps }))
-                })
-            })
-        }
-        // C source is made from this file once it has been verified.
-        Format::Tflite | Format::C => {
-            let tflite =
-                stage(listener, "lay out", None, || litesmith_tflite::File::new(module, planner))?;
-            if tflite.is_unguarded() {
-                let warning = error!("LiteRT's own CPU kernels may run this file wrongly");
-                listener(Event::Warning(
-                    warning.help("add `cpu` to `--target` if they must run it"),
-                ));
-            }
-            summary.micro = tflite.micro_needs().cloned();
-            (summary.bytes_after, summary.ops_after) = (tflite.byte_len(), tflite.operator_count());
-            summary.oldest_runtime = Some(tflite.oldest_runtime().into());
-            stage(listener, "write", Some(tflite.byte_len()), || {
-                output.draft(tflite.byte_len(), |file| {
-                    tflite.write(file, &|steps| listener(Event::Advanced { steps }))
-                })
-            })
-        }
-    }
 }

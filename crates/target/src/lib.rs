@@ -106,11 +106,6 @@ impl Target {
         !self.devices[0].computes_floats()
     }
 
-    /// Whether XNNPACK runs the model, so that the forms which suit it are worth having.
-    pub fn uses_xnnpack(&self) -> bool {
-        self.name == "cpu"
-    }
-
     /// Whether the op has a kernel for activations that are quantized to `dtype`.
     pub fn runs_quantized(&self, op: &Op, dtype: DType) -> bool {
         self.devices.iter().any(|device| device.runs_quantized(op, dtype))
