@@ -219,3 +219,14 @@ def test_inspect_finds_what_the_gpu_would_get_wrong():
     [op] = inspection("model.tflite", "gpu")["placement"]["ops"]
     assert op["device"] == "gpu" and "slope" in op["may_be_wrong"]
     assert not np.allclose(on_gpu("model.tflite", feed(IMAGES))["y0"], expected, atol=0.1)
+
+
+def test_a_table_that_sends_rewrites_in_circles_ends_in_a_refusal():
+    signature = save(lambda x: x * weights(3, 1), ROWS)
+    kernel = 'ops = ["mul"]\ntypes = ["f32"]\nmost_rank = 3\nneeds = ["four_axes_to_broadcast"]'
+    reshapes = NPU.replace("exp", "reshape")
+    Path("npu.toml").write_text(f"{reshapes}\n[[kernel]]\n{kernel}")
+    assert "no kernel for mul" in refusal("--target", "npu.toml")
+    model = convert("--target", "npu.toml,cpu")
+    assert model.operators() == ["MUL"]
+    assert_same(model(x0=ROWS), signature(tf.constant(ROWS)))
