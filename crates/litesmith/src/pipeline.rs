@@ -148,13 +148,16 @@ impl Job<'_> {
             None if kind == Source::Tflite => "tidy",
             _ => "optimize",
         };
-        let may_keep_loops =
-            target.runtime() == Runtime::Micro && optimize == "optimize" && settings.is_none();
+        let is_new_float = optimize == "optimize" && settings.is_none();
+        let may_keep_loops = is_new_float && target.runtime() == Runtime::Micro;
         let with_loops = may_keep_loops.then(|| loops::kept(module, target)).flatten();
-        stage(listener, "optimize", None, || run_pass(module, optimize, &mut |_| ()))?;
+        stage(listener, "optimize", None, || {
+            run_pass(module, optimize, &mut |_| ())?;
+            if is_new_float { run_pass(module, "floats", &mut |_| ()) } else { Ok(()) }
+        })?;
         let Some(settings) = settings else {
             stage(listener, "fit", None, || passes::fit(module, target))?;
-            if kind != Source::Tflite {
+            if is_new_float {
                 stage(listener, "tune", None, || passes::tune(module, target))?;
             }
             if let Some(with_loops) = with_loops {

@@ -47,9 +47,12 @@ fn directive<'a>(text: &'a str, key: &str) -> Vec<&'a str> {
 fn check_coverage(files: &[PathBuf]) -> Result<(), Failed> {
     let all: String = files.iter().map(|path| fs::read_to_string(path).unwrap()).collect();
     let target = Target::cpu();
-    for rule in ["optimize", "fit", "tune", "fit-xla", "merge-quantize", "merge-dequantize"]
-        .into_iter()
-        .flat_map(|pass| litesmith::pass(pass, &target).unwrap().rule_names().collect::<Vec<_>>())
+    for rule in
+        ["optimize", "floats", "fit", "tune", "fit-xla", "merge-quantize", "merge-dequantize"]
+            .into_iter()
+            .flat_map(|pass| {
+                litesmith::pass(pass, &target).unwrap().rule_names().collect::<Vec<_>>()
+            })
     {
         if let Some(key) =
             ["fires", "spares"].iter().find(|key| !directive(&all, key).contains(&rule))

@@ -13,6 +13,7 @@ pub fn rules() -> Vec<Rule<'static>> {
         expand_cube,
         square_difference,
         cancel_negations,
+        absorb_negation,
         drop_cast,
         simplify_select,
         drop_unit_reduction,
@@ -146,6 +147,18 @@ fn square_difference(r: &mut Rewriter, op: &Unary) -> Rewrite {
 fn cancel_negations(r: &mut Rewriter, op: &Unary) -> Rewrite {
     pattern(matches!(op.kind, UnaryKind::Neg | UnaryKind::Not))?;
     r.unary(op.kind, op.input)
+}
+
+/// x - (-y)  =>  x + y, and x + (-y)  =>  x - y
+fn absorb_negation(r: &mut Rewriter, op: &Binary) -> Rewrite {
+    let kind = match op.kind {
+        BinaryKind::Add => BinaryKind::Sub,
+        BinaryKind::Sub => BinaryKind::Add,
+        _ => return Err(Miss::Absent),
+    };
+    let rhs = r.unary(UnaryKind::Neg, op.rhs)?;
+    r.sole(op.rhs)?;
+    Ok(r.op(Binary { kind, rhs, ..*op })?)
 }
 
 /// Drops a cast to the same type, and a cast on the way that loses nothing.

@@ -87,6 +87,11 @@ pub fn all_for_quantizing() -> Vec<Rule<'static>> {
     common().chain(control::unrolling()).chain(stored::keeping_grids()).collect()
 }
 
+/// What only a model that stays in floats gains from.
+pub fn for_floats() -> Vec<Rule<'static>> {
+    weights::for_floats()
+}
+
 /// Forms that lose less than others when they run on integers.
 pub fn for_integers() -> Vec<Rule<'static>> {
     weights::for_integers()

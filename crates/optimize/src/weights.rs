@@ -22,6 +22,10 @@ pub fn rules() -> Vec<Rule<'static>> {
     ]
 }
 
+pub fn for_floats() -> Vec<Rule<'static>> {
+    rules![fold_channel_scales]
+}
+
 pub fn for_integers() -> Vec<Rule<'static>> {
     rules![scale_to_depthwise]
 }
@@ -66,7 +70,7 @@ fn per_channel(r: &Rewriter, constant: &Constant, x: Value) -> Match<Vec<f32>> {
     Ok(constant.to_f32s())
 }
 
-fn scaled_filter(r: &mut Rewriter, weights: &Weights, factors: &[f32]) -> Rewrite {
+fn scaled_filter(r: &mut Rewriter, weights: &Weights, axis: usize, factors: &[f32]) -> Rewrite {
     pattern(r.is_weight(weights.filter))?;
     let bytes = r.type_of(weights.filter).element_count().size().unwrap_or(0) * DType::F32.width();
     let copied = r.use_count(weights.filter) > 1 && bytes > LARGEST_COPIED_FILTER;
@@ -74,8 +78,8 @@ fn scaled_filter(r: &mut Rewriter, weights: &Weights, factors: &[f32]) -> Rewrit
     guard(factors.iter().all(|factor| factor.abs() < 1e20), "a factor could overflow the weights")?;
     rounding_is_harmless(r)?;
     match r.floats(weights.filter) {
-        Ok(filter) => Ok(r.literal(filter.scaled(weights.output_axis, factors))),
-        Err(_) => crate::stored::scaled(r, weights.filter, weights.output_axis, factors),
+        Ok(filter) => Ok(r.literal(filter.scaled(axis, factors))),
+        Err(_) => crate::stored::scaled(r, weights.filter, axis, factors),
     }
 }
 
@@ -100,7 +104,7 @@ fn fold_scale_into_filter(r: &mut Rewriter, op: &Binary) -> Rewrite {
     };
     let (layer, weights) = open_layer(r, y)?;
     let (factors, bias) = (per_channel(r, &scale, y)?, r.floats(weights.bias)?);
-    let filter = scaled_filter(r, &weights, &factors)?;
+    let filter = scaled_filter(r, &weights, weights.output_axis, &factors)?;
     let bias = r.literal(bias.scaled(0, &factors).to_tensor());
     let scaled = r.op(layer.with_leading_operands(&[weights.input, filter, bias]))?;
     Ok(added.map_or(Ok(scaled), |c| r.build(scaled + c))?)
@@ -111,7 +115,20 @@ fn fold_input_scale(r: &mut Rewriter, layer: &Op) -> Rewrite {
     let weights = layer.weights().ok_or(Miss::Absent)?;
     let (x, scale) = r.with_number(BinaryKind::Mul, weights.input)?;
     r.sole(weights.input)?;
-    let filter = scaled_filter(r, &weights, &[scale as f32])?;
+    let filter = scaled_filter(r, &weights, weights.output_axis, &[scale as f32])?;
+    Ok(r.op(layer.with_leading_operands(&[x, filter]))?)
+}
+
+/// The same for a scale on each channel, as after an RMS norm. It would spread the weights that
+/// share a grid, so only float models get this.
+fn fold_channel_scales(r: &mut Rewriter, layer: &Op) -> Rewrite {
+    let weights = layer.weights().ok_or(Miss::Absent)?;
+    let [x, scales] = r.binary(BinaryKind::Mul, weights.input)?;
+    let factors = per_channel(r, &r.floats(scales)?, x)?;
+    let shape = r.floats(weights.filter)?.shape().to_vec();
+    guard(shape.last() == Some(&factors.len()), "the filter has groups")?;
+    r.sole(weights.input)?;
+    let filter = scaled_filter(r, &weights, shape.len() - 1, &factors)?;
     Ok(r.op(layer.with_leading_operands(&[x, filter]))?)
 }
 

@@ -36,7 +36,8 @@ pub(crate) fn rules<'a>(
         tidying.map(|rule| rule.sparing(move |op| splits_concats && op.tag() == Tag::Concat));
     let remedies =
         device.remedies().into_iter().map(|rule| rule.only_where(move |r| chosen(r, r.root())));
-    tidying.chain((device.own_rules)()).chain(remedies).chain(fusing(devices)).collect()
+    // A device may take as an activation what it lacks as an op.
+    tidying.chain((device.own_rules)()).chain(fusing(devices)).chain(remedies).collect()
 }
 
 /// The rules as a pass over `graph` that leaves alone the ops that are `spared`. A user's table can

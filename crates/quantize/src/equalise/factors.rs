@@ -166,9 +166,11 @@ fn unpaid_groups(
     let time = plan.order.iter().map(|&node| timing::of_node(plan.graph, node)).sum::<f32>();
     let payers = Vec::from_iter(links.costs.chunk_by(|a, b| a == b).map(|uses| uses[0]));
     for &value in &payers {
-        // An op that adds a hundredth to the model's time must take as much off its error.
+        // An op that adds a hundredth to the time must take as much off the error. But to reach an
+        // SQNR, it is still cheaper than the wider layers that it spares.
         let share = timing::of_pass(plan.graph, value) / time;
-        let share = if plan.for_xnnpack { share.max(least_share) } else { least_share };
+        let minds_time = plan.for_xnnpack && plan.settings.min_sqnr.is_none();
+        let share = if minds_time { share.max(least_share) } else { least_share };
         *gains.entry(links.group(value)).or_default() -= share * error;
     }
     payers.into_iter().map(|value| links.group(value)).filter(|group| gains[group] <= 0.0).collect()
