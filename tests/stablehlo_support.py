@@ -11,7 +11,6 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 from jaxlib.mlir.passmanager import PassManager
 
-jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", 2)
 stablehlo.register_stablehlo_passes()
 

@@ -143,7 +143,7 @@ def test_common_image_ops_stay_whole():
     x = g.Resize(x, None, [1.0, 1.0, 2.0, 2.0], mode="linear")
     old = dict(coordinate_transformation_mode="asymmetric", nearest_mode="floor")
     x = g.Resize(x, None, [1.0, 1.0, 2.0, 2.0], **old)
-    x = g.ConvTranspose(x, weights(4, 2, 4, 4), normal(2), strides=[2, 2], pads=[1] * 4)
+    x = g.ConvTranspose(x, weights(4, 2, 3, 3), normal(2), strides=[2, 2], pads=[0, 0, 1, 1])
     wanted = "DEPTHWISE_CONV_2D MAX_POOL_2D RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR TRANSPOSE_CONV"
     assert [op for op in g.check(x).operators() if op != "TRANSPOSE"] == wanted.split()
 

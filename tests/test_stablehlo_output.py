@@ -15,6 +15,12 @@ both_forms = pytest.mark.parametrize("output", ["out.mlir", "out.mlirbc"])
 IMAGES, ROWS, IDS = normal(2, 6, 8, 4), normal(3, 5), integers(0, 2, 3, 2)
 
 
+@pytest.fixture(autouse=True)
+def keeping_64_bits():
+    with jax.enable_x64():
+        yield
+
+
 def convert(output, *flags, model="model"):
     litesmith("convert", model, "-o", output, *flags)
     return Compiled(output)

@@ -67,6 +67,7 @@ def arithmetic(x, ids):
         tf.cumsum(x, 1, exclusive=True, reverse=True),
         tf.cast(tf.reduce_any(x > 1, 1), tf.float32),
         tf.matmul(weights(2, 4, 3), x[None] * weights(2, 1, 1)),
+        tf.matmul(x, x, transpose_b=True),
         (ids - 5) // 3 + (ids - 5) % 3,
     ]
 

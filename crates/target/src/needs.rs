@@ -74,6 +74,8 @@ pub(crate) enum Need {
     ConstantStart,
     NoScalarResult,
     FractionalPower,
+    DistinctOperands,
+    ComputedOperands,
     FiniteLanes,
     Unmerged,
 }
@@ -102,6 +104,8 @@ impl Need {
             Self::FiniteLanes => {
                 "after a division, logarithm or root, unless channels come in fours"
             }
+            Self::DistinctOperands => "of a tensor with itself",
+            Self::ComputedOperands => "with a constant",
             Self::Unmerged => "that it would merge wrongly with the op before it",
             Self::EqualStrides => "with unequal strides",
             Self::EqualShapes => "that broadcasts",
@@ -223,6 +227,8 @@ impl Need {
             (Self::FractionalPower, Op::Binary(op)) if op.kind == BinaryKind::Pow => {
                 graph.splat(op.rhs).is_some_and(|exponent| exponent.fract() != 0.0)
             }
+            (Self::DistinctOperands, Op::MatMul(op)) => op.lhs != op.rhs,
+            (Self::ComputedOperands, _) => !operands.iter().any(|&x| is_constant(x)),
             (Self::FiniteLanes, _) => !sums_spoiled_lanes(graph, op),
             (Self::Unmerged, _) => !operands.iter().any(|&x| is_merged_wrongly(graph, op, x)),
             _ => true,

@@ -4,7 +4,7 @@ use litesmith_ir::Node;
 use litesmith_ir::ops::*;
 use litesmith_ir::rewrite::{Miss, Rewrite, Rewriter, guard, pattern};
 
-use super::{grids, indexing, layers, ranks};
+use super::{formulas, grids, indexing, layers, ranks};
 use crate::device::Device;
 use crate::needs::{Limit, Need};
 use crate::obstacle::Obstacle;
@@ -45,6 +45,11 @@ impl Device {
             (Need::ShortIndices, _) => indexing::shorten_indices(r, op),
             (Need::IndexVector, Op::Gather(op)) => indexing::gather_by_vector(r, op),
             (Need::EqualBatches, Op::MatMul(op)) => ranks::matmul(r, op),
+            (Need::DistinctOperands, &Op::MatMul(MatMul { lhs, rhs, .. })) => {
+                let copy = r.build(-(-rhs))?;
+                Ok(r.op(op.with_leading_operands(&[lhs, copy]))?)
+            }
+            (Need::ComputedOperands, Op::Binary(op)) => formulas::logic_in_floats(r, op),
             (Need::ComputedInput, Op::MatMul(op)) => layers::swap_factors(r, op),
             (Need::ConstantWeights, Op::FullyConnected(op)) => layers::dense_as_matmul(r, op),
             (Need::OneImage | Need::ImageSides, Op::Reduce(op)) => ranks::reduce(r, op),

@@ -171,6 +171,16 @@ pub(crate) fn select_by_multiplying(r: &mut Rewriter, op: &Select) -> Rewrite {
     Ok(r.build(op.on_false + (op.on_true - op.on_false) * op.condition.cast(DType::I32))?)
 }
 
+/// a and b  =>  min(a, b) > 0, and a or b  =>  max(a, b) > 0
+pub(super) fn logic_in_floats(r: &mut Rewriter, op: &Binary) -> Rewrite {
+    let kind = match op.kind {
+        BinaryKind::And => BinaryKind::Minimum,
+        BinaryKind::Or => BinaryKind::Maximum,
+        _ => return Err(Miss::Absent),
+    };
+    Ok(r.build(op.lhs.cast(DType::F32).binary(kind, op.rhs.cast(DType::F32)).above(0.5))?)
+}
+
 /// any(x)  =>  max(x) > 0, and all(x)  =>  min(x) > 0
 pub(crate) fn spell_out_logical_reduce(r: &mut Rewriter, op: &Reduce) -> Rewrite {
     let kind = match op.kind {

@@ -319,6 +319,10 @@ fn slice(graph: &Graph, op: &Slice, mut inputs: Vec<Input>) -> Result<Lowered> {
             for (axis, (bound, step)) in bounds.iter_mut().zip(steps).enumerate() {
                 if *bound == Span::open_bounds(step)[which] {
                     (*bound, mask) = (0, mask | 1 << axis);
+                } else if let Some(size) = graph.shape(op.input)[axis].fixed().filter(|_| step > 0)
+                {
+                    // The GPU does not clamp bounds by itself.
+                    *bound = (*bound).clamp(-size, size);
                 }
             }
             inputs[1 + which] = ints(bounds);
