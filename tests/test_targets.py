@@ -28,7 +28,7 @@ BACK_ENDS = {"gpu": on_gpu, "micro": on_micro}
 
 
 def misread_by_the_gpu(x):
-    layer = tf.nn.conv2d(x, weights(1, 1, 4, 4), 1, "VALID")
+    layer, scaled = tf.nn.conv2d(x, weights(1, 1, 4, 4), 1, "VALID"), x * weights(4)
     return [
         tf.nn.conv2d(tf.pad(x, BORDER, constant_values=0.7), weights(2, 2, 4, 3), 1, "VALID"),
         tf.nn.avg_pool(tf.pad(x * 2, BORDER), 2, 1, "VALID"),
@@ -38,6 +38,9 @@ def misread_by_the_gpu(x):
         tf.pad(x, [[1, 0], [0, 0], [0, 0], [1, 1]]),
         tf.reduce_sum(tf.math.log(x[..., :3] ** 2), 3),
         tf.math.rsqrt(x[..., :1] ** 2) @ weights(1, 2) + (x[..., :3] / x[..., 1:]) @ weights(3, 2),
+        tf.nn.depthwise_conv2d(x, weights(1, 1, 4, 2), [1] * 4, "SAME") + tf.minimum(x, x)[..., :1],
+        scaled,
+        tf.nn.conv2d(tf.pad(scaled, BORDER), weights(3, 2, 4, 2), 1, "SAME"),
         layer,
         tf.nn.relu(layer * weights(4)),
     ]

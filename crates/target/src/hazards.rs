@@ -29,7 +29,8 @@ pub(crate) fn is_merged_wrongly(graph: &Graph, op: &Op, operand: Value) -> bool 
     match (producer, op) {
         (Op::Pad(_), Op::Pool(_)) => true,
         (Op::Pad(pad), _) => is_linear(op) && (is_output || graph.splat(pad.fill) != Some(0.0)),
-        _ => is_output && is_linear(producer) && is_linear(op),
+        // A pad disappears into the layer after it.
+        _ => is_output && is_linear(producer) && (is_linear(op) || op.tag() == Tag::Pad),
     }
 }
 

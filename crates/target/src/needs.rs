@@ -75,6 +75,7 @@ pub(crate) enum Need {
     NoScalarResult,
     FractionalPower,
     DistinctOperands,
+    WindowToMultiply,
     ComputedOperands,
     FiniteLanes,
     Unmerged,
@@ -106,6 +107,7 @@ impl Need {
             }
             Self::DistinctOperands => "of a tensor with itself",
             Self::ComputedOperands => "with a constant",
+            Self::WindowToMultiply => "that multiplies channels with a window of one pixel",
             Self::Unmerged => "that it would merge wrongly with the op before it",
             Self::EqualStrides => "with unequal strides",
             Self::EqualShapes => "that broadcasts",
@@ -229,6 +231,13 @@ impl Need {
             }
             (Self::DistinctOperands, Op::MatMul(op)) => op.lhs != op.rhs,
             (Self::ComputedOperands, _) => !operands.iter().any(|&x| is_constant(x)),
+            (Self::DistinctOperands, Op::Binary(op)) => {
+                op.lhs != op.rhs || matches!(op.kind, BinaryKind::Add | BinaryKind::Mul)
+            }
+            (Self::WindowToMultiply, Op::Depthwise(depthwise)) => {
+                Limit::Window.measure(graph, op) > 1
+                    || graph.type_of(depthwise.input).channels() == result.channels()
+            }
             (Self::FiniteLanes, _) => !sums_spoiled_lanes(graph, op),
             (Self::Unmerged, _) => !operands.iter().any(|&x| is_merged_wrongly(graph, op, x)),
             _ => true,

@@ -45,7 +45,11 @@ impl Device {
             (Need::ShortIndices, _) => indexing::shorten_indices(r, op),
             (Need::IndexVector, Op::Gather(op)) => indexing::gather_by_vector(r, op),
             (Need::EqualBatches, Op::MatMul(op)) => ranks::matmul(r, op),
-            (Need::DistinctOperands, &Op::MatMul(MatMul { lhs, rhs, .. })) => {
+            (Need::WindowToMultiply, Op::Depthwise(op)) => layers::repeat_channels(r, op),
+            (
+                Need::DistinctOperands,
+                &(Op::MatMul(MatMul { lhs, rhs, .. }) | Op::Binary(Binary { lhs, rhs, .. })),
+            ) => {
                 let copy = r.build(-(-rhs))?;
                 Ok(r.op(op.with_leading_operands(&[lhs, copy]))?)
             }

@@ -55,6 +55,15 @@ pub(super) fn clear_lanes(r: &mut Rewriter, op: &Op) -> Rewrite {
     Ok(r.op(op.with_leading_operands(&[cleared]))?)
 }
 
+/// Each input channel is repeated for the outputs that it feeds.
+pub(super) fn repeat_channels(r: &mut Rewriter, op: &Depthwise) -> Rewrite {
+    let [inputs, outputs] =
+        [r.fixed_size(op.input, 3)?, r.fixed_size(op.filter, 3)?].map(|size| size as i64);
+    let indices = r.vector(&Vec::from_iter((0..outputs).map(|output| output * inputs / outputs)));
+    let input = r.gather(op.input, indices, 3)?;
+    Ok(r.op(Depthwise { input, ..*op })?)
+}
+
 /// A transposed convolution computes all of its rows and columns, and a slice drops the padding.
 pub(super) fn crop_afterwards(r: &mut Rewriter, op: &TransposeConv) -> Rewrite {
     let [rows, columns] =
