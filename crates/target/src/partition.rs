@@ -10,7 +10,6 @@ use litesmith_ir::{Builder, Graph, Node, Op, Result, Type, Value};
 
 use crate::device::Device;
 use crate::fit;
-
 use crate::placement::first_taker;
 
 /// Moves islands to the first of `devices`.
@@ -20,7 +19,6 @@ pub(crate) fn attract(
     spared: &dyn Fn(&Op) -> bool,
 ) -> Result<()> {
     let device = &devices[0];
-
     let mut staying = HashSet::new();
     let is_refused = |node| !spared(graph.op_of(node)) && device.obstacle(graph, node).is_some();
     // What the device would compute wrongly is rewritten whatever that costs.
