@@ -89,7 +89,6 @@ def test_wrong_choices_say_what_there_is(model):
     assert "the inputs are: x0" in refusal("--input-shape", "x=1,40")
     assert "is f32[?,40], so it cannot be made f32[1,41]" in refusal("--input-shape", "x0=1,41")
     assert "there is a SavedModel in ./model" in refusal(model=".")
-    assert "does not have `--report`" in refusal("--report", "r.html")
     assert "folder does not exist" in litesmith("convert", "model", "-o", "a/b.ir", status=1).stderr
     litesmith("convert", "model", "-o", "m.tflite", "--quantize", "int7", status=2)
     litesmith("convert", "model", status=2)

@@ -6,9 +6,11 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 use litesmith::ir::{Dim, InputShapes};
 use litesmith::{
-    CompareOptions, Effort, Format, ImageFit, Images, IoType, Options, PASSES, Quantize, Release,
-    RunOptions, Selection,
+    CompareOptions, Data, Effort, Format, ImageFit, Images, IoType, Options, PASSES, Quantize,
+    Quirks, Release, RunOptions, Selection,
 };
+
+use crate::tflite_convert::TfliteConvert;
 
 /// Compiles machine-learning models for LiteRT.
 #[derive(Parser)]
@@ -30,6 +32,10 @@ pub enum Command {
     Compare(Compare),
     /// Print a model's IR after some passes
     Opt(Opt),
+    /// Convert with the flags of TensorFlow's tflite_convert
+    TfliteConvert(TfliteConvert),
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -39,6 +45,9 @@ pub struct Source {
     /// Set an input's open sizes: fixed, open (?) or bounded, as in x=1,?,<=512,3. Repeatable
     #[arg(long, value_name = "NAME=SIZES", value_parser = litesmith::parse_input_shape)]
     input_shape: Vec<(String, Vec<Dim>)>,
+    /// Name a StableHLO program's inputs [default: args_0,args_1,...]
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    input_names: Vec<String>,
     /// Take only this signature. Repeatable [default: all]
     #[arg(long, value_name = "NAME")]
     signature: Vec<String>,
@@ -67,11 +76,20 @@ pub struct Source {
 
 #[derive(Args)]
 pub struct Convert {
-    #[command(flatten)]
-    pub source: Source,
     /// The file to write, or a SavedModel's folder. It is replaced only if the conversion succeeds
     #[arg(short, long, value_name = "OUT")]
     pub output: PathBuf,
+    /// Write the time of each stage, for Perfetto or chrome://tracing
+    #[arg(long, value_name = "FILE.json")]
+    pub trace: Option<PathBuf>,
+    #[command(flatten)]
+    pub how: Conversion,
+}
+
+#[derive(Args)]
+pub struct Conversion {
+    #[command(flatten)]
+    pub source: Source,
     /// The output's format [default: from OUT's extension]
     #[arg(long, value_name = "FORMAT", value_parser = choice(Format::CHOICES))]
     to: Option<Format>,
@@ -88,9 +106,7 @@ pub struct Convert {
     /// Print only warnings and errors
     #[arg(short, long)]
     pub quiet: bool,
-    /// Write the time of each stage, for Perfetto or chrome://tracing
-    #[arg(long, value_name = "FILE.json")]
-    pub trace: Option<PathBuf>,
+
     #[command(flatten, next_help_heading = "Quantization")]
     quantization: Quantization,
     #[command(flatten, next_help_heading = "Calibration images")]
@@ -111,6 +127,12 @@ struct Quantization {
     /// The type of a quantized model's float inputs and outputs
     #[arg(long, value_name = "TYPE", default_value = "float32", value_parser = choice(IoType::CHOICES))]
     io_type: IoType,
+    /// The same, for the inputs alone
+    #[arg(long, value_name = "TYPE", value_parser = choice(IoType::CHOICES))]
+    input_type: Option<IoType>,
+    /// The same, for the outputs alone
+    #[arg(long, value_name = "TYPE", value_parser = choice(IoType::CHOICES))]
+    output_type: Option<IoType>,
     /// Fix an input's range, in place of a measured one. Repeatable
     #[arg(long, value_name = "NAME=MIN,MAX", value_parser = litesmith::parse_input_range)]
     input_range: Vec<(String, [f32; 2])>,
@@ -184,13 +206,22 @@ pub struct Inspect {
 #[derive(Args)]
 pub struct Run {
     #[command(flatten)]
-    pub source: Source,
+    pub how: Running,
     /// An .npz keyed by input name, or an .npy. If it has more rows than the model takes, each is a call
     #[arg(short, long, value_name = "X.npz")]
     pub input: PathBuf,
     /// The .npz to write, keyed by output name
     #[arg(short, long, value_name = "Y.npz")]
     pub output: PathBuf,
+    /// Print only errors
+    #[arg(short, long)]
+    pub quiet: bool,
+}
+
+#[derive(Args)]
+pub struct Running {
+    #[command(flatten)]
+    pub source: Source,
     /// Write quantized outputs as the real numbers that they stand for
     #[arg(long)]
     dequantize: bool,
@@ -199,9 +230,6 @@ pub struct Run {
     repeat: u32,
     #[command(flatten)]
     threads: Threads,
-    /// Print only errors
-    #[arg(short, long)]
-    pub quiet: bool,
 }
 
 #[derive(Args)]
@@ -247,10 +275,7 @@ pub struct Opt {
     pub explain: bool,
 }
 
-/// Parts of the planned interface. Asking for one is refused, which is not the same as a typo.
-pub const NOT_BUILT: &[&str] = &["--report"];
-
-fn choice<T: Copy + Send + Sync>(
+pub(crate) fn choice<T: Copy + Send + Sync>(
     choices: &'static [(&str, T)],
 ) -> impl TypedValueParser<Value = T> {
     let value = |given: String| {
@@ -263,6 +288,7 @@ impl Source {
     pub fn selection(&self) -> Selection {
         Selection {
             tags: self.tags.clone(),
+            input_names: self.input_names.clone(),
             inputs: self.inputs.clone(),
             outputs: self.outputs.clone(),
             allow_custom_ops: self.allow_custom_ops,
@@ -275,7 +301,7 @@ impl Source {
     }
 }
 
-impl Convert {
+impl Conversion {
     pub fn options(&self) -> Options {
         let how = &self.quantization;
         Options {
@@ -285,10 +311,13 @@ impl Convert {
             runtime_version: self.devices.runtime_version,
             quantize: how.quantize,
             effort: how.effort,
-            calibration: how.calibration.clone(),
+            calibration: how.calibration.clone().map(Data::Path),
             statistics: how.statistics.clone(),
             save_statistics: how.save_statistics.clone(),
             io_type: how.io_type,
+            input_type: how.input_type,
+            output_type: how.output_type,
+            quirks: Quirks::default(),
             input_ranges: how.input_range.clone(),
             integer_only: how.integer_only,
             recipe: how.recipe.clone(),
@@ -319,10 +348,11 @@ impl ImageArguments {
     }
 }
 
-impl Run {
+impl Running {
     pub fn options(&self) -> RunOptions {
         RunOptions {
             selection: self.source.selection(),
+            output: None,
             dequantize: self.dequantize,
             repeat: self.repeat as usize,
             threads: self.threads.count(),
@@ -334,7 +364,7 @@ impl Compare {
     pub fn options(&self) -> CompareOptions {
         CompareOptions {
             selection: self.source.selection(),
-            data: self.data.clone(),
+            data: self.data.clone().map(Data::Path),
             images: self.images.images(),
             samples: self.samples.map(|count| count as usize),
             layers: self.layers,

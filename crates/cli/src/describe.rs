@@ -121,25 +121,26 @@ pub fn comparison(found: &Comparison, with_layers: bool) -> String {
 }
 
 /// JSON has no infinity, so the SQNR of equal values is null, as is the error of a stray NaN.
+pub(crate) fn deviations_json(rows: &[(String, Deviation)]) -> Value {
+    Value::from_iter(rows.iter().map(|(name, error)| {
+        json!({
+            "name": name,
+            "equal": error.relative_noise() == 0.0,
+            "same_shape": error.misshapen == 0,
+            "sqnr_db": error.sqnr_db(),
+            "largest_error": error.largest,
+            "elements": error.elements,
+            "differing": error.differing,
+        })
+    }))
+}
+
 pub fn comparison_json(found: &Comparison) -> Value {
-    let rows = |rows: &[(String, Deviation)]| {
-        Value::from_iter(rows.iter().map(|(name, error)| {
-            json!({
-                "name": name,
-                "equal": error.relative_noise() == 0.0,
-                "same_shape": error.misshapen == 0,
-                "sqnr_db": error.sqnr_db(),
-                "largest_error": error.largest,
-                "elements": error.elements,
-                "differing": error.differing,
-            })
-        }))
-    };
     json!({
         "signature": found.signature,
         "samples": found.samples,
-        "outputs": rows(&found.outputs),
-        "layers": rows(&found.layers),
+        "outputs": deviations_json(&found.outputs),
+        "layers": deviations_json(&found.layers),
         "parts_at": found.parting().map(|(name, _)| name),
     })
 }

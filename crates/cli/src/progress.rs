@@ -4,21 +4,23 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use litesmith::Event;
+use litesmith::{Event, Listener};
 use serde_json::json;
 
-pub struct Progress {
+pub struct Progress<'a> {
     /// Draws only on a terminal.
     bar: ProgressBar,
+    /// Hears every event too, and is then the one to show warnings.
+    listener: Option<&'a Listener<'a>>,
     started: Instant,
     /// Each stage's name, whether it began or ended, and when.
     marks: Mutex<Vec<(&'static str, &'static str, Duration)>>,
 }
 
-impl Progress {
-    pub fn new(quiet: bool) -> Self {
+impl<'a> Progress<'a> {
+    pub fn new(quiet: bool, listener: Option<&'a Listener<'a>>) -> Self {
         let bar = if quiet { ProgressBar::hidden() } else { ProgressBar::no_length() };
-        Self { bar, started: Instant::now(), marks: Mutex::default() }
+        Self { bar, listener, started: Instant::now(), marks: Mutex::default() }
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -51,9 +53,13 @@ impl Progress {
                 mark(stage, "E");
                 self.bar.finish_and_clear();
             }
-            Event::Warning(warning) => {
+            Event::Warning(_) if self.listener.is_some() => (),
+            Event::Warning(ref warning) => {
                 self.bar.suspend(|| crate::tell(format_args!("warning: {warning}")))
             }
+        }
+        if let Some(listener) = self.listener {
+            listener(event);
         }
     }
 

@@ -2,17 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::Duration;
 
 use indicatif::DecimalBytes;
-use litesmith::ir::Type;
+use litesmith::ir::{Origin, Type};
 use litesmith::{Assessment, InputRange, MicroNeeds, Run, Summary};
 
-use crate::describe::{counted, sample_count, shown};
+use serde_json::{Value, json};
 
-pub fn describe(summary: &Summary, output: &Path, time: Duration) -> String {
+use crate::describe::{comparison_json, counted, deviations_json, sample_count, shown};
+use crate::placement;
+
+pub fn describe(summary: &Summary) -> String {
     let mut lines = vec![
-        format!("wrote {} in {:.2} s", output.display(), time.as_secs_f64()),
         format!(
             "  size     {} -> {}",
             DecimalBytes(summary.bytes_before),
@@ -24,7 +25,7 @@ pub fn describe(summary: &Summary, output: &Path, time: Duration) -> String {
         summary.oldest_runtime.iter().map(|release| format!("  runtime  {release} or newer")),
     );
     lines.extend(summary.micro.iter().map(describe_arena));
-    let placed = summary.placement.iter().flat_map(crate::placement::lines);
+    let placed = summary.placement.iter().flat_map(placement::lines);
     lines.extend(placed.map(|(key, text)| format!("  {key:8} {text}")));
     for InputRange { input, samples, min, max } in &summary.calibration {
         lines.push(format!(
@@ -59,6 +60,27 @@ pub fn describe(summary: &Summary, output: &Path, time: Duration) -> String {
         lines.push(format!("  verified {}: {error}", shown(output)));
     }
     lines.join("\n")
+}
+
+pub fn json(summary: &Summary) -> Value {
+    let input = |InputRange { input, samples, min, max }: &InputRange| json!({"name": input, "samples": samples, "min": min, "max": max});
+    let accuracy = |(signature, Assessment { samples, outputs }): &(String, Assessment)| json!({"signature": signature, "samples": samples, "outputs": deviations_json(outputs)});
+    let float_op = |(op, origin): &(&str, Origin)| json!({"op": op, "layer": origin.to_string()});
+    json!({
+        "bytes_before": summary.bytes_before,
+        "bytes_after": summary.bytes_after,
+        "ops_before": summary.ops_before,
+        "ops_after": summary.ops_after,
+        "oldest_runtime": summary.oldest_runtime,
+        "arena_bytes": summary.micro.as_ref().map(|needs| needs.arena_bytes),
+        "placement": summary.placement.as_ref().map(placement::json),
+        "channels_last": summary.turned,
+        "inputs": Value::from_iter(summary.calibration.iter().map(input)),
+        "accuracy": Value::from_iter(summary.accuracy.iter().map(accuracy)),
+        "verified": Value::from_iter(summary.verified.iter().map(comparison_json)),
+        "widened": summary.widened,
+        "float_ops": Value::from_iter(summary.float_ops.iter().map(float_op)),
+    })
 }
 
 fn describe_arena(needs: &MicroNeeds) -> String {

@@ -79,6 +79,7 @@ impl Step {
         machine: &mut Machine,
         observer: &mut dyn Observer,
     ) -> Result<Tensors> {
+        litesmith_ir::Interrupt::check()?;
         let (node, op) = (self.node, graph.op_of(self.node));
         let operand =
             |value| computed(value).cloned().unwrap_or_else(|| stored_tensor(graph, value));

@@ -14,6 +14,25 @@ struct Parts {
     place: Option<String>,
     notes: Vec<String>,
     help: Vec<String>,
+    fault: Option<Fault>,
+}
+
+crate::choices! {
+    /// What is to blame for an error, for programs that handle some of them.
+    Fault {
+        /// The options are wrong, or contradict each other.
+        Options "options",
+        /// The model cannot be read, or has something that litesmith does not know.
+        Model "model",
+        /// The target cannot run the model.
+        Target "target",
+        /// The samples do not suit the model.
+        Data "data",
+        /// The result is not as accurate as it has to be.
+        Accuracy "accuracy",
+        /// A file cannot be written.
+        Output "output",
+    }
 }
 
 impl Diagnostic {
@@ -55,6 +74,16 @@ impl Diagnostic {
         self
     }
 
+    /// The first fault given is the most precise, and stays.
+    pub fn blame(mut self, fault: Fault) -> Self {
+        self.0.fault.get_or_insert(fault);
+        self
+    }
+
+    pub fn fault(&self) -> Option<Fault> {
+        self.0.fault
+    }
+
     pub fn message(&self) -> &str {
         &self.0.message
     }
@@ -85,10 +114,17 @@ impl Diagnostic {
     }
 }
 
+impl Fault {
+    /// Blames any error of `outcome` on this.
+    pub fn of<T>(self, outcome: Result<T>) -> Result<T> {
+        outcome.map_err(|error| error.blame(self))
+    }
+}
+
 /// The caller puts `error: ` or `warning: ` in front.
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Parts { message, place, notes, help } = &*self.0;
+        let Parts { message, place, notes, help, .. } = &*self.0;
         // Names from a model must not be able to steer the terminal.
         let plain = |text: &String| text.replace(char::is_control, "\u{fffd}");
         write!(f, "{}", plain(message))?;

@@ -1,6 +1,6 @@
 //! What the compiler tells its caller while it works. It prints nothing itself.
 
-use crate::{Diagnostic, Result};
+use crate::{Diagnostic, Interrupt, Result};
 
 #[derive(Debug)]
 pub enum Event {
@@ -27,6 +27,7 @@ pub fn stage<T>(
     steps: Option<u64>,
     work: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
+    Interrupt::check()?;
     listener(Event::Started { stage, steps });
     let outcome = work();
     listener(Event::Finished { stage });

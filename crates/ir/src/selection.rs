@@ -19,6 +19,8 @@ pub struct Selection {
     /// Tensors to end the graph at. Empty means its own outputs.
     pub outputs: Vec<String>,
     pub input_shapes: InputShapes,
+    /// Names for a StableHLO program's inputs, which have none of their own.
+    pub input_names: Vec<String>,
     /// Write an op that builtin operators cannot express as a custom op, instead of refusing it.
     pub allow_custom_ops: bool,
     /// Files that define ops in terms of known ones.

@@ -1,6 +1,6 @@
 //! Runs two models on the same inputs, and measures how their results differ.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use litesmith_exec::{Deviation, Layers, Session};
 use litesmith_ir::{Function, Machine, Module, Tensor, Type, ensure, error};
@@ -10,7 +10,7 @@ use litesmith_quantize::{POOR_SQNR_DB, Samples};
 
 use crate::data::{Dataset, from_edge, random_inputs, to_edge};
 use crate::threads::on_threads;
-use crate::{Images, Result, Selection, run_pass, source};
+use crate::{Data, Images, Result, Selection, run_pass, source};
 
 /// Without data, this many seeded samples are drawn.
 const RANDOM_SAMPLES: usize = 4;
@@ -21,7 +21,7 @@ pub struct CompareOptions {
     /// Applies to both models.
     pub selection: Selection,
     /// As for calibration. Without it, inputs are seeded random numbers.
-    pub data: Option<PathBuf>,
+    pub data: Option<Data>,
     pub images: Images,
     /// Use at most this many samples, spread over the data.
     pub samples: Option<usize>,
@@ -132,7 +132,7 @@ fn compare_sessions([mut a, mut b]: [Session; 2], options: &CompareOptions) -> R
     let data = options
         .data
         .as_ref()
-        .map(|path| Dataset::open(path, first, &options.images))
+        .map(|data| Dataset::open(data, first, &options.images))
         .transpose()?;
     let available = data.as_ref().map_or(RANDOM_SAMPLES, Samples::count);
     let samples = options

@@ -8,9 +8,10 @@ use litesmith_target::Target;
 use litesmith_tflite::Planner;
 
 use crate::options::device_target;
+use crate::pipeline::{Compilation, trained_settings};
 use crate::source::{self, Source};
 use crate::threads::on_threads;
-use crate::{Diagnostic, Placement, Release, Result, Selection, passes, run_pass};
+use crate::{Diagnostic, Fault, Format, Options, Placement, Release, Result, Selection, Summary};
 
 #[derive(Debug)]
 pub struct Inspection {
@@ -48,13 +49,15 @@ pub fn inspect(
     targets: &[String],
     runtime_version: Option<Release>,
 ) -> Result<Inspection> {
-    let target = device_target(targets, runtime_version)?;
+    let target = Fault::Options.of(device_target(targets, runtime_version))?;
     on_threads(None, || {
-        let (format, module) = source::open(model, selection)?;
-        let mut fitted = module.clone();
-        let is_written = format == Source::Tflite;
-        run_pass(&mut fitted, if is_written { "tidy" } else { "optimize" }, &mut |_| ())?;
-        let fits = passes::fit(&mut fitted, &target).and_then(|()| target.check(&fitted));
+        let (kind, module) = source::open(model, selection)?;
+        let (mut fitted, is_written) = (module.clone(), kind == Source::Tflite);
+        let (format, options, listener) = (Format::Tflite, &Options::default(), &|_| ());
+        let job = Compilation { model, kind, format, target: &target, options, listener };
+        let compiled =
+            job.compile(&mut fitted, trained_settings(kind, &module), &mut Summary::default());
+        let fits = compiled.and_then(|_| target.check(&fitted));
         let running = if is_written { &module } else { &fitted };
         let file = Target::cpu()
             .check(running)
@@ -64,7 +67,7 @@ pub fn inspect(
         });
         let (ops, weights) = contents(&module);
         Ok(Inspection {
-            format: format.name(),
+            format: kind.name(),
             bytes: source::size(model),
             signatures: signatures(&module),
             variables: variables.collect(),

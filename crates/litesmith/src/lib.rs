@@ -26,21 +26,24 @@ mod quantizing;
 mod run;
 mod source;
 mod threads;
+mod unfold;
 mod verify;
 mod writing;
 
 pub use compare::{CompareOptions, Comparison, compare};
-pub use data::{ImageFit, Images};
+pub use data::{Batch, Batches, Data, ImageFit, Images, Spool, from_numpy, to_numpy};
 pub use inspect::{Inspection, Signature, inspect};
 pub use litesmith_exec::Deviation;
 pub use litesmith_ir as ir;
 pub use litesmith_ir::events::{Event, Listener};
-pub use litesmith_ir::{Diagnostic, Result, Selection};
-pub use litesmith_quantize::{Assessment, Effort, IoType, Quantize};
+pub use litesmith_ir::{Constant, Diagnostic, Fault, Interrupt, Result, Selection, Tensor};
+pub use litesmith_quantize::{
+    Assessment, Effort, IoType, Quantize, Quirks, SavedStatistics as Statistics,
+};
 pub use litesmith_target::{Placed, Placement, Release, Target};
 pub use litesmith_tflite::MicroNeeds;
 pub use options::{Format, Options, parse_input_range, parse_input_shape, parse_number};
 pub use passes::{PASSES, apply_pass, pass, run_pass};
-pub use pipeline::{InputRange, Summary, convert};
+pub use pipeline::{InputRange, Summary, calibrate, convert, has_trained_grids};
 pub use run::{Run, RunOptions, run};
 pub use source::read;

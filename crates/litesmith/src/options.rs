@@ -7,7 +7,7 @@ use litesmith_quantize::{Recipe, Settings};
 use litesmith_target::Runtime;
 use litesmith_tflite::Planner;
 
-use crate::{Effort, Images, IoType, Quantize, Release, Result, Selection, Target};
+use crate::{Data, Effort, Images, IoType, Quantize, Quirks, Release, Result, Selection, Target};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -23,14 +23,18 @@ pub struct Options {
     pub channels_last: bool,
     pub quantize: Quantize,
     pub effort: Effort,
-    /// An `.npz` file keyed by input name or an `.npy` file, with a sample per row; or a folder of
-    /// these or of images.
-    pub calibration: Option<PathBuf>,
+    /// Typical inputs.
+    pub calibration: Option<Data>,
     pub images: Images,
     /// Statistics from earlier runs, which are merged with those of the calibration data.
     pub statistics: Vec<PathBuf>,
     pub save_statistics: Option<PathBuf>,
+    /// The type that a quantized model's float inputs and outputs get.
     pub io_type: IoType,
+    /// In place of `io_type`, for the inputs.
+    pub input_type: Option<IoType>,
+    /// In place of `io_type`, for the outputs.
+    pub output_type: Option<IoType>,
     /// Fixed ranges for inputs, in place of measured ones.
     pub input_ranges: Vec<(String, [f32; 2])>,
     /// Leave no op in floats, or refuse.
@@ -40,6 +44,7 @@ pub struct Options {
     pub save_recipe: Option<PathBuf>,
     /// Give the fewest layers more bits that bring every output to this SQNR, in decibels.
     pub min_sqnr: Option<f64>,
+    pub quirks: Quirks,
     /// Read the file back and run it beside the source, before it replaces the output.
     pub verify: bool,
     /// By default, one for each core. The output does not depend on it.
@@ -124,15 +129,16 @@ impl Options {
             (recipe.modes().any(|mode| mode != Quantize::None), self.calibration.is_some());
         let (integers, measures) = (recipe.needs_ranges(), has_data || !self.statistics.is_empty());
         let (add_int8, add_data) = ("add `--quantize int8`", "add `--calibration PATH`");
-        let edges_fit = match self.io_type {
+        let edges = [self.input_type, self.output_type].map(|own| own.unwrap_or(self.io_type));
+        let edges_fit = edges.iter().all(|edge| match edge {
             IoType::Float32 => true,
             IoType::Int8 | IoType::Uint8 => integers,
             IoType::Int16 => recipe.modes().any(|mode| mode == Quantize::Int16x8),
-        };
+        });
         let is_saved_model = self.format == Some(Format::SavedModel);
         let conflicts = [
             (
-                is_saved_model && self.io_type != IoType::Float32,
+                is_saved_model && edges != [IoType::Float32; 2],
                 "a SavedModel's signature has no place for the scale of an integer input or output",
                 "drop `--io-type`",
             ),
@@ -182,16 +188,18 @@ impl Options {
         if let Some((_, conflict, remedy)) = conflicts.into_iter().find(|conflict| conflict.0) {
             return Err(error!("{conflict}").help(remedy));
         }
-        let Self { effort, io_type, integer_only, min_sqnr, .. } = *self;
+        let Self { effort, integer_only, min_sqnr, .. } = *self;
         let input_ranges = self.input_ranges.clone();
         Ok(quantizes.then_some(Settings {
             recipe,
             effort,
-            io_type,
+            input_type: edges[0],
+            output_type: edges[1],
             integer_only,
             input_ranges,
             min_sqnr,
             only_trained: false,
+            quirks: self.quirks.clone(),
         }))
     }
 

@@ -11,7 +11,7 @@ use litesmith_ir::error;
 use tempfile::{NamedTempFile, TempDir};
 
 pub(crate) use self::c_source::Header;
-use crate::{Diagnostic, Result};
+use crate::{Diagnostic, Fault, Result};
 
 pub(crate) struct Output {
     /// With links resolved, so that a link's target is replaced, not the link.
@@ -115,6 +115,6 @@ impl Output {
     }
 
     fn failure(&self, cause: impl std::fmt::Display) -> Diagnostic {
-        error!("cannot write {}: {cause}", self.path.display())
+        error!("cannot write {}: {cause}", self.path.display()).blame(Fault::Output)
     }
 }

@@ -11,13 +11,14 @@ use litesmith_tflite::MicroNeeds;
 
 use crate::options::names_bytecode;
 use crate::output::{Header, Output};
-use crate::quantizing::{Keepsakes, quantize};
+use crate::quantizing::{Keepsakes, quantize, statistics};
 use crate::source::{self, Source};
 use crate::threads::on_threads;
+use crate::unfold::unfold_matmuls;
 use crate::writing::{check_runtime, write};
 use crate::{
-    Comparison, Event, Format, Listener, Options, Placement, Quantize, Result, loops, passes,
-    run_pass,
+    Comparison, Event, Fault, Format, Interrupt, Listener, Options, Placement, Quantize, Result,
+    Statistics, loops, passes, run_pass,
 };
 
 #[derive(Debug, Default)]
@@ -62,35 +63,32 @@ pub fn convert(
     options: &Options,
     listener: &Listener,
 ) -> Result<Summary> {
-    let settings = options.settings()?;
-    let (format, as_bytecode) = (options.format_for(output)?, names_bytecode(output));
+    let settings = Fault::Options.of(options.settings())?;
+    let (format, as_bytecode) =
+        (Fault::Options.of(options.format_for(output))?, names_bytecode(output));
     let header = (format == Format::C).then(|| Header::beside(output)).transpose()?;
     let output = match format {
         Format::SavedModel => Output::saved_model(output, &source::files(model))?,
         _ => Output::new(output)?,
     };
-    let target = options.target_for(format)?;
+    let target = Fault::Options.of(options.target_for(format))?;
     let planner = options.planner_for(&target);
     let [recipe_file, statistics_file] = [&options.save_recipe, &options.save_statistics]
         .map(|path| path.as_deref().map(Output::new).transpose());
     let (recipe_file, statistics_file) = (recipe_file?, statistics_file?);
     on_threads(options.threads, || {
-        let (kind, mut module) =
-            stage(listener, "read", None, || source::open(model, &options.selection))?;
-        let mut summary = Summary {
-            bytes_before: source::size(model),
-            ops_before: module.op_count(),
-            ..Summary::default()
-        };
-        if options.channels_last {
-            make_channels_last(&mut module, &mut summary, listener)?;
-        }
+        let mut summary = Summary::default();
+        let (kind, mut module) = read(model, options, &mut summary, listener)?;
         let source = options.verify.then(|| module.clone());
         let settings = settings.or_else(|| trained_settings(kind, &module));
-        let (rounds, job) =
-            (settings.is_some(), Job { model, kind, format, target: &target, options, listener });
+        let (rounds, job) = (
+            settings.is_some(),
+            Compilation { model, kind, format, target: &target, options, listener },
+        );
         let kept = job.compile(&mut module, settings, &mut summary)?;
-        stage(listener, "check", None, || verify(&module).and_then(|()| target.check(&module)))?;
+        stage(listener, "check", None, || {
+            verify(&module).and_then(|()| Fault::Target.of(target.check(&module)))
+        })?;
         summary.placement = (options.targets.len() > 1).then(|| target.place(&module));
         let draft = write(&module, format, as_bytecode, planner, &output, &mut summary, listener)?;
         let mut drafts = vec![(draft, &output)];
@@ -115,6 +113,7 @@ pub fn convert(
                 ));
             }
         }
+        Interrupt::check()?;
         drafts
             .into_iter()
             .rev()
@@ -123,56 +122,108 @@ pub fn convert(
     })
 }
 
-/// What stays the same through the stages between reading and writing.
-struct Job<'a> {
-    model: &'a Path,
-    kind: Source,
-    format: Format,
-    target: &'a Target,
-    options: &'a Options,
-    listener: &'a Listener<'a>,
+/// Measures the ranges of the model's tensors on `options.calibration`, and converts nothing. Shares
+/// of the data can be measured apart, merged, and given to [`convert`] with the same options.
+pub fn calibrate(model: &Path, options: &Options, listener: &Listener) -> Result<Statistics> {
+    let settings = Fault::Options.of(options.settings())?.filter(|_| options.calibration.is_some());
+    let settings = settings.ok_or_else(|| error!("there is no data").blame(Fault::Options))?;
+    let format = options.format.unwrap_or(Format::Tflite);
+    let target = &Fault::Options.of(options.target_for(format))?;
+    on_threads(options.threads, || {
+        let (kind, mut module) = read(model, options, &mut Summary::default(), listener)?;
+        let job = Compilation { model, kind, format, target, options, listener };
+        job.optimize(&mut module, Some(&settings))?;
+        statistics(&job, &mut module, settings)
+    })
 }
 
-impl Job<'_> {
+fn read(
+    model: &Path,
+    options: &Options,
+    summary: &mut Summary,
+    listener: &Listener,
+) -> Result<(Source, Module)> {
+    let (kind, mut module) =
+        stage(listener, "read", None, || source::open(model, &options.selection))?;
+    (summary.bytes_before, summary.ops_before) = (source::size(model), module.op_count());
+    if options.channels_last {
+        make_channels_last(&mut module, summary, listener)?;
+    }
+    Ok((kind, module))
+}
+
+/// What stays the same through the stages between reading and writing.
+pub(crate) struct Compilation<'a> {
+    pub model: &'a Path,
+    pub kind: Source,
+    pub format: Format,
+    pub target: &'a Target,
+    pub options: &'a Options,
+    pub listener: &'a Listener<'a>,
+}
+
+impl Compilation<'_> {
     /// Optimizes the module, fits it to the target, and quantizes it if there are `settings`.
-    fn compile(
+    pub fn compile(
         &self,
         module: &mut Module,
         settings: Option<Settings>,
         summary: &mut Summary,
     ) -> Result<Option<Keepsakes>> {
-        let Self { model, kind, format, target, options, listener } = *self;
-        let has_trained_grids = has_trained_grids(module);
-        let optimize = match &settings {
-            Some(settings) if settings.recipe.needs_ranges() => "unroll",
-            None if kind == Source::Tflite => "tidy",
-            _ => "optimize",
+        let kept = match settings {
+            Some(settings) => Some(self.in_integers(module, settings, summary)?),
+            None => self.in_floats(module).map(|()| None)?,
         };
-        let is_new_float = optimize == "optimize" && settings.is_none();
-        let may_keep_loops = is_new_float && target.runtime() == Runtime::Micro;
+        if self.options.quirks.unfold_matmuls {
+            Fault::Target.of(unfold_matmuls(module))?;
+        }
+        Ok(kept)
+    }
+
+    fn optimize(&self, module: &mut Module, settings: Option<&Settings>) -> Result<()> {
+        let passes: &[&str] = match settings {
+            Some(settings) if settings.recipe.needs_ranges() => &["unroll"],
+            Some(_) => &["optimize"],
+            None if self.kind == Source::Tflite => &["tidy"],
+            None => &["optimize", "floats"],
+        };
+        stage(self.listener, "optimize", None, || {
+            passes.iter().try_for_each(|pass| run_pass(module, pass, &mut |_| ()))
+        })
+    }
+
+    fn in_floats(&self, module: &mut Module) -> Result<()> {
+        let Self { target, listener, .. } = *self;
+        let is_new = self.kind != Source::Tflite;
+        let may_keep_loops = is_new && target.runtime() == Runtime::Micro;
         let with_loops = may_keep_loops.then(|| loops::kept(module, target)).flatten();
-        stage(listener, "optimize", None, || {
-            run_pass(module, optimize, &mut |_| ())?;
-            if is_new_float { run_pass(module, "floats", &mut |_| ()) } else { Ok(()) }
-        })?;
-        let Some(settings) = settings else {
-            stage(listener, "fit", None, || passes::fit(module, target))?;
-            if is_new_float {
-                stage(listener, "tune", None, || passes::tune(module, target))?;
-            }
-            if let Some(with_loops) = with_loops {
-                *module = loops::smaller(std::mem::take(module), with_loops, target);
-            }
-            return Ok(None);
-        };
-        let kept = quantize(module, model, settings, target, options, summary, listener)?;
-        if format == Format::Stablehlo {
+        self.optimize(module, None)?;
+        stage(listener, "fit", None, || passes::fit(module, target))?;
+        if is_new {
+            stage(listener, "tune", None, || passes::tune(module, target))?;
+        }
+        if let Some(with_loops) = with_loops {
+            *module = loops::smaller(std::mem::take(module), with_loops, target);
+        }
+        Ok(())
+    }
+
+    fn in_integers(
+        &self,
+        module: &mut Module,
+        settings: Settings,
+        summary: &mut Summary,
+    ) -> Result<Keepsakes> {
+        let has_trained_grids = has_trained_grids(module);
+        self.optimize(module, Some(&settings))?;
+        let kept = quantize(self, module, settings, summary)?;
+        if self.format == Format::Stablehlo {
             run_pass(module, "merge-quantize", &mut |_| ())?;
             if !has_trained_grids {
                 run_pass(module, "merge-dequantize", &mut |_| ())?;
             }
         }
-        Ok(Some(kept))
+        Ok(kept)
     }
 }
 
@@ -193,7 +244,7 @@ fn make_channels_last(
 }
 
 /// Whether the source rounds any of its activations.
-fn has_trained_grids(module: &Module) -> bool {
+pub fn has_trained_grids(module: &Module) -> bool {
     let mut found = false;
     for function in &module.functions {
         function.graph.walk(&mut |graph, node| {
@@ -205,7 +256,7 @@ fn has_trained_grids(module: &Module) -> bool {
 }
 
 /// ONNX and StableHLO spell an integer op as a float one between roundings, and runtimes are to join those.
-fn trained_settings(kind: Source, module: &Module) -> Option<Settings> {
+pub(crate) fn trained_settings(kind: Source, module: &Module) -> Option<Settings> {
     let mut rounds = false;
     for function in
         module.functions.iter().filter(|_| matches!(kind, Source::Onnx | Source::Stablehlo))

@@ -1,7 +1,5 @@
 //! The quantizing part of a conversion: users' data and files in, and the summary's figures out.
 
-use std::path::Path;
-
 use litesmith_ir::events::stage;
 use litesmith_ir::{
     DType, Diagnostic, Function, Graph, Module, Op, Origin, SMALLEST_NARROW_WEIGHTS, ensure, error,
@@ -9,10 +7,11 @@ use litesmith_ir::{
 use litesmith_quantize::{
     Job, Samples, SavedStatistics, Settings, Survey, WithState, prepare, rotate, survey,
 };
-use litesmith_target::{Runtime, Target};
+use litesmith_target::Runtime;
 
 use crate::data::Dataset;
-use crate::{Event, Images, InputRange, Listener, Options, Result, Summary, passes, source};
+use crate::pipeline::Compilation;
+use crate::{Event, Fault, Images, InputRange, Listener, Options, Result, Summary, passes, source};
 
 /// How many samples a result is measured on, without and with an SQNR to reach.
 const ASSESSED: [usize; 2] = [4, 16];
@@ -23,17 +22,10 @@ pub(crate) struct Keepsakes {
     pub statistics: Option<String>,
 }
 
-/// `module` has been optimized, and comes back fitted to the target.
-pub(crate) fn quantize(
-    module: &mut Module,
-    model: &Path,
-    mut settings: Settings,
-    target: &Target,
-    options: &Options,
-    summary: &mut Summary,
-    listener: &Listener,
-) -> Result<Keepsakes> {
-    check_input_ranges(module, &settings)?;
+/// Brings an optimized module into the form that is measured.
+fn make_ready(job: &Compilation, module: &mut Module, settings: &mut Settings) -> Result<()> {
+    let Compilation { target, options, listener, .. } = *job;
+    Fault::Options.of(check_input_ranges(module, settings))?;
     let has_integers = settings.recipe.mode.activations().is_some();
     // On Micro, floats take four times the arena, so they stay only where they are asked for.
     let saves_arena =
@@ -43,60 +35,115 @@ pub(crate) fn quantize(
     let tunes = settings.suits_xnnpack(target);
     let measures = options.calibration.is_some() || !options.statistics.is_empty();
     stage(listener, "fit", None, || {
-        module.functions.iter_mut().try_for_each(|function| prepare(function, &settings))?;
-        settings.recipe.check(module)?;
-        passes::fit_for_quantizing(module, &settings, &planned)?;
+        module.functions.iter_mut().try_for_each(|function| prepare(function, settings))?;
+        Fault::Options.of(settings.recipe.check(module))?;
+        passes::fit_for_quantizing(module, settings, &planned)?;
         if tunes && (measures || !settings.recipe.needs_ranges()) {
             passes::run_rules(module, target.restructuring())?;
         }
-        module.functions.iter_mut().try_for_each(|function| rotate(&mut function.graph, &settings))
+        module.functions.iter_mut().try_for_each(|function| rotate(&mut function.graph, settings))
     })?;
     if options.calibration.is_some() {
         // What the target cannot run should not cost a calibration to find out.
         let mut fitted = module.clone();
-        passes::fit(&mut fitted, &planned).and_then(|()| planned.check(&fitted))?;
+        Fault::Target
+            .of(passes::fit(&mut fitted, &planned).and_then(|()| planned.check(&fitted)))?;
     }
-    let keeps_statistics = !options.statistics.is_empty() || options.save_statistics.is_some();
-    let mut saved = keeps_statistics
+    Ok(())
+}
+
+/// A function's samples, and what they showed.
+struct Measured<'a> {
+    index: usize,
+    samples: Option<&'a dyn Samples>,
+    found: Survey,
+    inputs: Vec<InputRange>,
+}
+
+/// Runs each function on its samples. Returns the statistics if they are to be `kept`.
+fn measure(
+    job: &Compilation,
+    float: &Module,
+    kept: bool,
+    mut each: impl FnMut(Measured) -> Result<()>,
+) -> Result<Option<SavedStatistics>> {
+    let Compilation { model, options, listener, .. } = *job;
+    let mut saved = (kept || !options.statistics.is_empty())
         .then(|| source::checksum(model, &options.selection).map(SavedStatistics::new))
         .transpose()?;
     if let Some(saved) = &mut saved {
-        options.statistics.iter().try_for_each(|path| saved.merge_file(path))?;
+        Fault::Data.of(options.statistics.iter().try_for_each(|path| saved.merge_file(path)))?;
     }
-
-    let float = module.clone();
-    let mut job = Job::new(&float, settings, target, listener);
-    for (function, quantized) in float.functions.iter().zip(&mut module.functions) {
+    for (index, function) in float.functions.iter().enumerate() {
         let data =
-            options.calibration.as_ref().map(|path| Dataset::open(path, function, &options.images));
+            options.calibration.as_ref().map(|data| Dataset::open(data, function, &options.images));
         let data = data.transpose().map_err(|error| error.context("cannot calibrate"))?;
         let with_state = data
             .as_ref()
             .filter(|_| !function.reads.is_empty())
-            .map(|calls| WithState::new(&float, function, calls))
+            .map(|calls| WithState::new(float, function, calls))
             .transpose()?;
         let samples = with_state
             .as_ref()
             .map(|samples| samples as &dyn Samples)
             .or(data.as_ref().map(|data| data as _));
-        let mut found = Survey::default();
+        let (mut found, mut inputs) = (Survey::default(), Vec::new());
         if let Some((samples, data)) = samples.zip(data.as_ref()) {
             let (steps, assessed) =
                 (Some(samples.count() as u64), ASSESSED[usize::from(options.min_sqnr.is_some())]);
             found = stage(listener, "calibrate", steps, || {
-                survey(&function.graph, samples, assessed, listener)
+                Fault::Data.of(survey(&function.graph, samples, assessed, listener))
             })?;
-            summary.calibration.extend(input_ranges(function, data, &found, options, listener));
+            inputs = input_ranges(function, data, &found, options, listener);
         }
         if let Some(saved) = &mut saved {
             saved.exchange(function.name(), &function.graph, &mut found.statistics);
         }
+        if let Some(range) = options.quirks.default_range {
+            found.statistics.assume(&function.graph, range);
+        }
+        each(Measured { index, samples, found, inputs })?;
+    }
+    Ok(saved)
+}
+
+/// The ranges of an optimized module's tensors, for a later conversion with the same options.
+pub(crate) fn statistics(
+    job: &Compilation,
+    module: &mut Module,
+    mut settings: Settings,
+) -> Result<SavedStatistics> {
+    make_ready(job, module, &mut settings)?;
+    Ok(measure(job, module, true, |_| Ok(()))?.expect("they are kept"))
+}
+
+/// `module` has been optimized, and comes back fitted to the target.
+pub(crate) fn quantize(
+    compilation: &Compilation,
+    module: &mut Module,
+    mut settings: Settings,
+    summary: &mut Summary,
+) -> Result<Keepsakes> {
+    let Compilation { target, options, listener, .. } = *compilation;
+    make_ready(compilation, module, &mut settings)?;
+    let (float, tunes) = (module.clone(), settings.suits_xnnpack(target));
+    let mut job = Job::new(&float, settings, target, listener);
+    let saved = measure(compilation, &float, options.save_statistics.is_some(), |measured| {
+        let Measured { index, samples, found, inputs } = measured;
+        let function = &float.functions[index];
         let outcome = job.quantize(function, samples, &found)?;
-        quantized.graph = outcome.graph;
+        module.functions[index].graph = outcome.graph;
+        summary.calibration.extend(inputs);
         summary.widened.extend(outcome.widened);
         summary.accuracy.extend(samples.map(|_| (function.name().to_owned(), outcome.assessment)));
-    }
+        Ok(())
+    })?;
     quantize_variables(module);
+    let float_state = module.variables.iter().find(|state| state.initial.dtype() == DType::F32);
+    if let Some(state) = float_state.filter(|_| options.quirks.integer_state) {
+        return Err(error!("variable `{}` cannot be held in integers", state.name)
+            .note("that takes calibration data, and a variable that only one signature uses"));
+    }
     stage(listener, "fit", None, || passes::fit(module, target))?;
     if !job.settings.only_trained
         && !module.functions.iter().any(|function| has_narrow_numbers(&function.graph))
@@ -113,6 +160,7 @@ pub(crate) fn quantize(
             .iter()
             .map(|(op, origin)| error!("{op} has no integer form here").at(origin));
         return Err(Diagnostic::listing("some ops would compute in floats", &Vec::from_iter(obstacles))
+            .blame(Fault::Target)
             .help("drop `--integer-only`, or cut them off with `--outputs`; ops in a branch that calibration never took lack ranges"));
     }
     // After the count of float ops, as those that this adds are run as tables of integers.

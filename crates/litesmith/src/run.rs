@@ -1,7 +1,7 @@
-//! Runs a model on the arrays in a file.
+//! Runs a model on some arrays.
 
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use litesmith_exec::Session;
@@ -11,11 +11,13 @@ use litesmith_kernels::Cpu;
 use crate::data::{Arrays, Rows, from_edge, npz_bytes, to_edge};
 use crate::output::Output;
 use crate::threads::on_threads;
-use crate::{Result, Selection, run_pass, source};
+use crate::{Data, Fault, Result, Selection, run_pass, source};
 
 #[derive(Clone, Debug, Default)]
 pub struct RunOptions {
     pub selection: Selection,
+    /// An `.npz` file to write the outputs to.
+    pub output: Option<PathBuf>,
     /// Write the real numbers that quantized outputs stand for, and not their integers.
     pub dequantize: bool,
     /// Afterwards, time this many more calls on the last inputs.
@@ -34,15 +36,17 @@ pub struct Run {
 
 /// Arrays that fit the inputs make one call. Otherwise each row makes one, in order and with any
 /// state kept, and the outputs have a row for each.
-pub fn run(model: &Path, input: &Path, output: &Path, options: &RunOptions) -> Result<Run> {
-    let output = Output::new(output)?;
+pub fn run(model: &Path, input: &Data, options: &RunOptions) -> Result<Run> {
+    let output = options.output.as_deref().map(Output::new).transpose()?;
     let run = on_threads(options.threads, || {
         let mut module = source::read(model, &options.selection)?;
         run_pass(&mut module, "execute", &mut |_| ())?;
         let function = only_function(&module)?;
-        let inputs = Rows::bind(&Arrays::open(input)?, function, true)?;
+        let inputs = Arrays::only(input, function).and_then(|all| Rows::bind(&all, function, true));
+        let inputs = Fault::Data.of(inputs)?;
         call(Session::new(&module, function)?, &inputs, options)
     })?;
+    let Some(output) = output else { return Ok(run) };
     let bytes =
         npz_bytes(&run.outputs).map_err(|cause| error!("cannot pack the outputs: {cause}"))?;
     output.write(bytes.len() as u64, |mut file| file.write_all(&bytes)).map(|()| run)

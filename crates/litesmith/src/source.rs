@@ -1,5 +1,6 @@
 //! Recognises a model by its contents, and reads it.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use litesmith_ir::define::Definitions;
@@ -8,7 +9,7 @@ use litesmith_keras as keras;
 use litesmith_tensorflow as tensorflow;
 
 use crate::define::with_definitions;
-use crate::{Diagnostic, Result, Selection};
+use crate::{Diagnostic, Fault, Result, Selection};
 
 const SAVED_MODEL_FILE: &str = "saved_model.pb";
 
@@ -39,15 +40,16 @@ pub fn read(model: &Path, selection: &Selection) -> Result<Module> {
 }
 
 pub(crate) fn open(model: &Path, selection: &Selection) -> Result<(Source, Module)> {
-    with_definitions(selection, |definitions| open_with(model, selection, definitions))
+    Fault::Model
+        .of(with_definitions(selection, |definitions| open_with(model, selection, definitions)))
 }
 
 /// A definition counts as used if either model uses it.
 pub(crate) fn read_both(models: [&Path; 2], selection: &Selection) -> Result<[Module; 2]> {
-    with_definitions(selection, |definitions| {
+    Fault::Model.of(with_definitions(selection, |definitions| {
         let read = |model| open_with(model, selection, definitions).map(|(_, module)| module);
         Ok([read(models[0])?, read(models[1])?])
-    })
+    }))
 }
 
 fn open_with(
@@ -57,14 +59,16 @@ fn open_with(
 ) -> Result<(Source, Module)> {
     let path = main_file(model)?;
     let file = Storage::map(&path).map_err(|cause| Diagnostic::unreadable(&path, cause))?;
+    ensure!(
+        selection.input_names.is_empty() || litesmith_stablehlo::recognises(&file),
+        "only StableHLO's inputs can be given names"
+    );
     if litesmith_tflite::recognises(&file) {
         return Ok((Source::Tflite, litesmith_tflite::read(&path, &file, selection, definitions)?));
     }
     if litesmith_stablehlo::recognises(&file) {
-        return Ok((
-            Source::Stablehlo,
-            litesmith_stablehlo::read(&path, &file, selection, definitions)?,
-        ));
+        let module = litesmith_stablehlo::read(&path, &file, selection, definitions)?;
+        return check_input_names(&module, selection).map(|()| (Source::Stablehlo, module));
     }
     if litesmith_onnx::recognises(&file) {
         return Ok((Source::Onnx, litesmith_onnx::read(&path, &file, selection, definitions)?));
@@ -85,6 +89,19 @@ fn open_with(
     };
     Err(Diagnostic::unreadable(&path, cause)
         .note("litesmith reads SavedModels, frozen graphs, Keras, StableHLO, ONNX and .tflite files, and its own IR text"))
+}
+
+fn check_input_names(module: &Module, Selection { input_names, .. }: &Selection) -> Result<()> {
+    let distinct = HashSet::<&String>::from_iter(input_names).len();
+    for function in module.functions.iter().filter(|_| !input_names.is_empty()) {
+        let count = function.input_names.len();
+        ensure!(
+            [distinct, input_names.len()] == [count; 2],
+            "`{}` has {count} inputs, and each needs a name of its own",
+            function.name()
+        );
+    }
+    Ok(())
 }
 
 fn read_keras(model: &Path, file: &Storage, selection: &Selection) -> Result<Module> {

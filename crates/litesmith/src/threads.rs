@@ -2,7 +2,7 @@
 
 use litesmith_ir::error;
 
-use crate::Result;
+use crate::{Interrupt, Result};
 
 /// Enough for the deepest nesting that readers accept, in an unoptimized build too.
 const STACK_BYTES: usize = 32 << 20;
@@ -12,9 +12,14 @@ pub(crate) fn on_threads<T: Send>(
     count: Option<usize>,
     work: impl FnOnce() -> Result<T> + Send,
 ) -> Result<T> {
+    let interrupt = Interrupt::watched();
+    let start = |thread: rayon::ThreadBuilder| {
+        let (interrupt, builder) = (interrupt.clone(), std::thread::Builder::new());
+        builder.stack_size(STACK_BYTES).spawn(move || interrupt.watch(|| thread.run())).map(drop)
+    };
     let threads = rayon::ThreadPoolBuilder::new()
         .num_threads(count.unwrap_or(0))
-        .stack_size(STACK_BYTES)
+        .spawn_handler(start)
         .build();
     threads.map_err(|cause| error!("cannot start threads: {cause}"))?.install(work)
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use litesmith_ir::{DEFAULT_SIGNATURE, Function, Module, error};
 
 use crate::compare::{FLOAT_SQNR_DB, compare_modules};
-use crate::{CompareOptions, Comparison, Options, Result, Selection, source};
+use crate::{CompareOptions, Comparison, Fault, Options, Result, Selection, source};
 
 const SAMPLES: usize = 4;
 
@@ -45,7 +45,8 @@ pub(crate) fn verify(
     };
     (how.layers, how.min_sqnr) = (true, Some(FLOAT_SQNR_DB));
     let wrong = compare(reference, &how)?.swap_remove(index);
-    let mut error = error!("the converted model does not compute what its source does");
+    let mut error =
+        error!("the converted model does not compute what its source does").blame(Fault::Accuracy);
     for (output, deviation) in
         wrong.outputs.iter().filter(|(_, error)| error.sqnr_db() < FLOAT_SQNR_DB)
     {

@@ -7,7 +7,7 @@ use litesmith_ir::{Module, error, text};
 use litesmith_tflite::Planner;
 
 use crate::output::{Draft, Output};
-use crate::{Event, Format, Listener, Options, Release, Result, Summary};
+use crate::{Event, Fault, Format, Listener, Options, Release, Result, Summary};
 
 pub(crate) fn write(
     module: &Module,
@@ -73,7 +73,8 @@ pub(crate) fn check_runtime(summary: &Summary, options: &Options) -> Result<()> 
     match first.zip(options.runtime_version) {
         Some((first, oldest)) if first > oldest => {
             Err(error!("this model's variables, tables or size need release {first}, not {oldest}")
-                .help("raise `--runtime-version`"))
+                .help("raise `--runtime-version`")
+                .blame(Fault::Target))
         }
         _ => Ok(()),
     }

@@ -78,15 +78,16 @@ pub(crate) fn weight_scale(magnitude: f32, highest: f32) -> f32 {
 /// Makes the scales of a layer's weights and its result's grid fit its kernel. There is one scale,
 /// or one for each bias.
 pub(crate) fn fit_layer(
-    input: (DType, f32),
+    input_scale: f32,
+    bias_type: DType,
     scales: &mut [f32],
     bias: &[f32],
     result: Quantization,
 ) -> Quantization {
     // The bias has the scale of input times weight, so tiny weights get a coarser one than they
     // need where the bias would otherwise overflow.
-    let (input_scale, count) = (input.1, scales.len());
-    let largest_bias = if input.0 == DType::I16 { LARGEST_WIDE_BIAS } else { LARGEST_BIAS };
+    let count = scales.len();
+    let largest_bias = if bias_type == DType::I64 { LARGEST_WIDE_BIAS } else { LARGEST_BIAS };
     for (channel, bias) in bias.iter().enumerate() {
         scales[channel % count] =
             scales[channel % count].max(bias.abs() / largest_bias / input_scale);
@@ -96,6 +97,17 @@ pub(crate) fn fit_layer(
         .iter_mut()
         .for_each(|scale| *scale = scale.max(SMALLEST_GAIN * result.scale() / input_scale));
     result
+}
+
+/// Coarsens the scales of `rows` of weights until no int16 input overflows a sum of 32 bits.
+pub(crate) fn bound_sums(scales: &mut [f32], weights: &[f32], rows: usize) {
+    // Times 2^15 for an input, this leaves room for the largest bias and for rounding.
+    const MOST_STEPS_IN_A_ROW: f32 = 30_000.0;
+    let count = scales.len();
+    for (row, weights) in weights.chunks((weights.len() / rows).max(1)).enumerate() {
+        let total: f32 = weights.iter().map(|weight| weight.abs()).sum();
+        scales[row % count] = scales[row % count].max(total / MOST_STEPS_IN_A_ROW);
+    }
 }
 
 #[cfg(test)]

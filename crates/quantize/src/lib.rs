@@ -36,6 +36,6 @@ pub use prepare::prepare;
 pub use recipe::Recipe;
 pub use rotate::rotate;
 pub use samples::{Samples, WithState};
-pub use settings::{Effort, IoType, Quantize, Settings};
+pub use settings::{Effort, IoType, Quantize, Quirks, Settings};
 pub use statistics::{SavedStatistics, Statistics};
 pub use survey::{Survey, survey};

@@ -77,7 +77,7 @@ impl<'a> Plan<'a> {
     pub fn is_rounded_to_int8(&self, value: Value) -> bool {
         let rounds = |user: Node| match self.precision(user) {
             None if self.graph.op_of(user).weights().is_some() => {
-                let mode = self.settings.recipe.choice(self.graph, user).mode;
+                let mode = self.settings.choice(self.graph, user).mode;
                 matches!(mode, Quantize::Dynamic | Quantize::WeightInt4)
             }
             precision => precision == Some(DType::I8),
@@ -156,7 +156,7 @@ impl<'a> Plan<'a> {
                 let range = self.statistics.extremes(input);
                 let from_product =
                     graph.producer(input).is_some_and(|node| is_product(graph.op_of(node)));
-                self.settings.io_type.integers().is_some()
+                self.settings.output_type.integers().is_some()
                     && (from_product || range.max - range.min <= WIDEST_LOGITS)
             }
             // XNNPACK has these only in floats, and the builtin kernels take several times as long,
@@ -189,9 +189,8 @@ impl<'a> Plan<'a> {
             let given = |&operand: &Value| match graph.producer(operand) {
                 _ if graph.is_weight(operand) => None,
                 Some(producer) => self.precision(producer),
-                None => {
-                    usual.filter(|_| settings.integer_only || settings.io_type.integers().is_some())
-                }
+                None => usual
+                    .filter(|_| settings.integer_only || settings.input_type.integers().is_some()),
             };
             let widest = real_operands(graph, op).iter().filter_map(given).max();
             let wanted = match trained_grid(op) {

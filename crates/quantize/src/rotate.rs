@@ -44,7 +44,7 @@ impl Turn {
         else {
             return None;
         };
-        let choice = settings.recipe.choice(graph, node);
+        let choice = settings.choice(graph, node);
         let rounds_rows =
             choice.mode == Quantize::Dynamic && choice.granularity == Granularity::Channel;
         let rows = (1..=MOST_ROWS).rfind(|rows| depth.is_multiple_of(rows * BLOCK))?;

@@ -1,9 +1,10 @@
 //! What a user may ask of quantization.
 
-use litesmith_ir::{DType, choices};
+use litesmith_ir::{DType, Graph, Node, Op, choices};
 use litesmith_target::Target;
 
 use crate::Recipe;
+use crate::recipe::{Choice, Granularity};
 
 choices! {
     #[derive(Default)]
@@ -69,7 +70,8 @@ impl IoType {
 pub struct Settings {
     pub recipe: Recipe,
     pub effort: Effort,
-    pub io_type: IoType,
+    pub input_type: IoType,
+    pub output_type: IoType,
     /// Leave no op in floats, or refuse.
     pub integer_only: bool,
     /// Fixed ranges of inputs, by name.
@@ -78,9 +80,42 @@ pub struct Settings {
     pub min_sqnr: Option<f64>,
     /// Only put the model's own grids to use, and change no number.
     pub only_trained: bool,
+    pub quirks: Quirks,
+}
+
+/// What scripts for TensorFlow's converter ask for, mostly for the sake of old runtimes.
+#[derive(Clone, Debug, Default)]
+pub struct Quirks {
+    /// One scale for all of a layer's weights.
+    pub per_tensor: bool,
+    /// The same, for fully connected layers alone.
+    pub per_tensor_dense: bool,
+    /// Hold variables in integers, or refuse.
+    pub integer_state: bool,
+    /// With int16 activations, biases and sums have 32 bits rather than 64.
+    pub narrow_bias: bool,
+    /// The range of every tensor that has neither a measured nor a trained one.
+    pub default_range: Option<[f32; 2]>,
+    /// A layer that has no range stays in floats, and is not refused.
+    pub partly_trained: bool,
+    /// Write products of two computed matrices as fully connected layers, or refuse.
+    pub unfold_matmuls: bool,
 }
 
 impl Settings {
+    pub(crate) fn has_integer_edges(&self) -> bool {
+        self.input_type.integers().or(self.output_type.integers()).is_some()
+    }
+
+    pub(crate) fn choice(&self, graph: &Graph, node: Node) -> Choice {
+        let (choice, is_dense) =
+            (self.recipe.choice(graph, node), matches!(graph.op_of(node), Op::FullyConnected(_)));
+        match self.quirks.per_tensor || (self.quirks.per_tensor_dense && is_dense) {
+            true => Choice { granularity: Granularity::Tensor, ..choice },
+            false => choice,
+        }
+    }
+
     /// Whether to choose the forms that XNNPACK runs fastest. It has no kernels for int16.
     pub fn suits_xnnpack(&self, target: &Target) -> bool {
         target.uses_xnnpack() && !self.only_trained && self.recipe.mode != Quantize::Int16x8

@@ -117,6 +117,15 @@ impl Statistics {
             .for_each(|(key, other)| self.regions.entry(key).or_default().merge(other));
     }
 
+    /// Gives this range to every value of which nothing was seen.
+    pub fn assume(&mut self, graph: &Graph, [min, max]: [f32; 2]) {
+        self.by_name(graph, "", &mut |_, channels| {
+            if channels.seen == 0 && !channels.infinite {
+                *channels = Channels { min: vec![min], max: vec![max], infinite: false, seen: 1 };
+            }
+        });
+    }
+
     /// Visits each `f32` value and input under a name that stays the same from run to run.
     fn by_name(
         &mut self,
@@ -177,36 +186,43 @@ impl SavedStatistics {
         Self { litesmith_statistics: Self::VERSION, model, signatures: BTreeMap::new() }
     }
 
-    pub fn merge_file(&mut self, path: &Path) -> Result<()> {
-        let unreadable = |cause: String| Diagnostic::unreadable(path, cause);
-        let bytes = std::fs::read(path).map_err(|cause| unreadable(cause.to_string()))?;
-        let other: Self = serde_json::from_slice(&bytes).map_err(|cause| {
-            unreadable(format!("it does not hold litesmith's statistics: {cause}"))
-        })?;
+    pub fn from_json(json: &[u8]) -> Result<Self> {
+        let saved: Self = serde_json::from_slice(json)
+            .map_err(|cause| error!("it does not hold litesmith's statistics: {cause}"))?;
         ensure!(
-            other.litesmith_statistics == Self::VERSION,
-            "{} is from a later version of litesmith",
-            path.display()
+            saved.litesmith_statistics == Self::VERSION,
+            "it is from a later version of litesmith"
         );
+        for Channels { min, max, seen, .. } in saved.signatures.values().flat_map(BTreeMap::values)
+        {
+            let ordered =
+                min.iter().zip(max).all(|(min, max)| min <= max && (max - min).is_finite());
+            ensure!(
+                min.len() == max.len() && ordered && min.is_empty() == (*seen == 0),
+                "its ranges are damaged"
+            );
+        }
+        Ok(saved)
+    }
+
+    pub fn merge(&mut self, other: Self) -> Result<()> {
         if other.model != self.model {
-            return Err(error!("the statistics in {} are of another model", path.display())
+            return Err(error!("the statistics are of another model")
                 .help("measure them again with `--calibration`"));
         }
         for (signature, tensors) in other.signatures {
             let own = self.signatures.entry(signature).or_default();
             for (name, channels) in tensors {
-                let Channels { min, max, seen, .. } = &channels;
-                let ordered =
-                    min.iter().zip(max).all(|(min, max)| min <= max && (max - min).is_finite());
-                ensure!(
-                    min.len() == max.len() && ordered && min.is_empty() == (*seen == 0),
-                    "the ranges in {} are damaged",
-                    path.display()
-                );
                 own.entry(name).or_default().merge(channels);
             }
         }
         Ok(())
+    }
+
+    pub fn merge_file(&mut self, path: &Path) -> Result<()> {
+        let json = std::fs::read(path).map_err(|cause| Diagnostic::unreadable(path, cause))?;
+        let merged = Self::from_json(&json).and_then(|other| self.merge(other));
+        merged.map_err(|error| error.context(format!("cannot use {}", path.display())))
     }
 
     /// Merges what was measured into the saved statistics, and those back into it.

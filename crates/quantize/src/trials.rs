@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use litesmith_ir::events::{Listener, stage};
-use litesmith_ir::{Diagnostic, Function, Graph, Result, Tensor, error};
+use litesmith_ir::{Diagnostic, Fault, Function, Graph, Result, Tensor, error};
 
 use crate::assess::Reference;
 use crate::blame::{Blame, blame};
@@ -47,27 +47,25 @@ impl Trials<'_> {
         let Function { input_names, output_names, reads, writes, graph, .. } =
             self.reference.function;
         let (settings, module) = (&self.job.settings, self.job.module);
+        let in_integers = settings.integer_only || settings.quirks.integer_state;
         let state = |&variable: &usize| {
             let users = module.functions.iter().filter(|function| {
                 function.reads.contains(&variable) || function.writes.contains(&variable)
             });
-            let dtype = settings
-                .recipe
-                .mode
-                .activations()
-                .filter(|_| settings.integer_only && users.count() == 1);
+            let dtype =
+                settings.recipe.mode.activations().filter(|_| in_integers && users.count() == 1);
             let read = reads.iter().zip(&graph.inputs()[input_names.len()..]);
             let values = read
                 .chain(writes.iter().zip(&graph.outputs()[output_names.len()..]))
                 .filter(|(own, _)| **own == variable);
             Edge::covering(dtype, values.map(|(_, &value)| self.statistics.extremes(value)))
         };
-        let named = settings.io_type.integers().map_or(Edge::Float, Edge::Integer);
-        [(input_names, reads), (output_names, writes)].map(|(names, variables)| {
-            std::iter::repeat_n(named.clone(), names.len())
-                .chain(variables.iter().map(state))
-                .collect()
-        })
+        [(input_names, reads, settings.input_type), (output_names, writes, settings.output_type)]
+            .map(|(names, variables, ty)| {
+                std::iter::repeat_n(ty.integers().map_or(Edge::Float, Edge::Integer), names.len())
+                    .chain(variables.iter().map(state))
+                    .collect()
+            })
     }
 
     fn plan<'p>(
@@ -192,7 +190,7 @@ fn check_ranges(plan: &Plan, has_samples: bool) -> Result<()> {
             && plan.precision(node).is_none()
             && channels.seen == 0
             && !channels.infinite
-            && settings.recipe.choice(graph, node).mode.activations().is_some()
+            && settings.choice(graph, node).mode.activations().is_some()
     };
     let obstacle = |&node| {
         error!("{} has no trained range for its input or its result", graph.op_of(node).name())
@@ -200,11 +198,13 @@ fn check_ranges(plan: &Plan, has_samples: bool) -> Result<()> {
             .help("pass `--calibration data.npz`, with some typical inputs under each input's name")
     };
     let obstacles: Vec<Diagnostic> = plan.order.iter().filter(lacks_range).map(obstacle).collect();
-    match obstacles.is_empty() || has_samples || settings.only_trained {
+    let may_stay_float = settings.only_trained || settings.quirks.partly_trained;
+    match obstacles.is_empty() || has_samples || may_stay_float {
         true => Ok(()),
         false => Err(Diagnostic::listing(
             format!("{} needs calibration data", settings.recipe.mode.name()),
             &obstacles,
-        )),
+        )
+        .blame(Fault::Data)),
     }
 }

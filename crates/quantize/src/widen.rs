@@ -78,9 +78,10 @@ pub(crate) fn widen(
     }
     let (output, error) = best.worst().expect("an output falls short");
     Err(error!("no choice of layers brings output `{output}` to {sqnr_db} dB")
+        .blame(litesmith_ir::Fault::Accuracy)
         .note(format!("with every layer as wide as it can be, it has {:.1} dB", error.sqnr_db()))
         .help_if(
-            settings.integer_only || settings.io_type.integers().is_some(),
+            settings.integer_only || settings.has_integer_edges(),
             "allow floats, inside the model and at its edges",
         ))
 }

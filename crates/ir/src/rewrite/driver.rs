@@ -3,7 +3,8 @@
 use super::{Miss, Rewriter, Rule};
 use crate::ops::{Tag, Types};
 use crate::{
-    Builder, Diagnostic, Graph, Node, Origin, Result, Type, Value, Values, ensure, verify,
+    Builder, Diagnostic, Graph, Interrupt, Node, Origin, Result, Type, Value, Values, ensure,
+    verify,
 };
 
 /// A rule that fired, or that matched but was stopped by a guard.
@@ -96,6 +97,7 @@ impl Run<'_> {
         while let Some(node) = self.worklist.pop() {
             ensure!(budget > 0, "internal error: rewriting does not settle");
             budget -= 1;
+            Interrupt::check()?;
             if self.builder.is_live(node) {
                 let origin = self.builder.origin_of(node).clone();
                 self.builder.origin = origin.clone();

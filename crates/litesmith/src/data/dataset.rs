@@ -1,4 +1,4 @@
-//! The samples in a file, or in all the files of a folder.
+//! The samples in a file, in all the files of a folder, or in batches.
 
 use std::path::{Path, PathBuf};
 
@@ -8,21 +8,29 @@ use litesmith_kernels::{Cpu, Pool};
 use litesmith_quantize::Samples;
 use rayon::prelude::*;
 
-use super::{Arrays, Images, Rows, to_edge};
-use crate::{Diagnostic, Result};
+use super::{Arrays, Batches, Data, Images, Rows, to_edge};
+use crate::{Diagnostic, Fault, Result};
 
 pub(crate) struct Dataset<'a> {
     function: &'a Function,
     images: &'a Images,
-    parts: Vec<Part>,
+    parts: Vec<Part<'a>>,
     /// The number of runs in each part and those before it.
     ends: Vec<usize>,
 }
 
-struct Part {
-    path: PathBuf,
-    /// A file with one sample is opened when that is needed, as there may be very many.
+struct Part<'a> {
+    source: Source<'a>,
+    /// The number of samples as the user counts them.
+    rows: usize,
+    /// Only a file of several samples stays open, as there may be very many parts.
     inputs: Option<Vec<Rows>>,
+}
+
+enum Source<'a> {
+    Image(PathBuf),
+    Arrays(Data),
+    Call(&'a dyn Batches, usize),
 }
 
 fn has_extension(path: &Path, extensions: &[&str]) -> bool {
@@ -58,28 +66,51 @@ fn files_below(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
+/// A folder may have a folder for each signature.
+fn sources<'a>(data: &'a Data, function: &Function) -> Result<Vec<Source<'a>>> {
+    let mut sources = Vec::new();
+    match data {
+        Data::Rows(_) => sources.push(Source::Arrays(data.clone())),
+        Data::Calls(batches) => {
+            for index in 0..batches.count() {
+                let signature = batches.get(index)?.signature;
+                if signature.is_none_or(|name| function.signatures.contains(&name)) {
+                    sources.push(Source::Call(&**batches, index));
+                }
+            }
+        }
+        Data::Path(path) => {
+            let below = path.read_dir().into_iter().flatten().flatten();
+            let mut own = below
+                .filter(|entry| function.signatures.iter().any(|name| entry.file_name() == **name));
+            let path = own.next().map_or_else(|| path.into(), |entry| entry.path());
+            let paths = if path.is_dir() { files_below(&path)? } else { vec![path] };
+            sources.extend(paths.into_iter().map(|path| match is_image(&path) {
+                true => Source::Image(path),
+                false => Source::Arrays(path.into()),
+            }));
+        }
+    }
+    ensure!(!sources.is_empty(), "there is no sample for signature `{}`", function.name());
+    Ok(sources)
+}
+
 impl<'a> Dataset<'a> {
-    /// A folder may have a folder for each signature.
-    pub fn open(path: &Path, function: &'a Function, images: &'a Images) -> Result<Self> {
-        let below = path.read_dir().into_iter().flatten().flatten();
-        let mut own = below
-            .filter(|entry| function.signatures.iter().any(|name| entry.file_name() == **name));
-        let path = own.next().map_or_else(|| path.into(), |entry| entry.path());
-        let paths = if path.is_dir() { files_below(&path)? } else { vec![path] };
+    pub fn open(data: &'a Data, function: &'a Function, images: &'a Images) -> Result<Self> {
         let mut dataset = Self { function, images, parts: Vec::new(), ends: Vec::new() };
-        let open = |path: PathBuf| {
-            let inputs = (!is_image(&path)).then(|| dataset.bind(&path)).transpose()?;
-            Ok(Part {
-                path,
-                inputs: inputs.filter(|inputs| inputs.iter().any(|rows| rows.count() > 1)),
-            })
+        let open = |source| {
+            let is_image = matches!(source, Source::Image(_));
+            let inputs = if is_image { Vec::new() } else { dataset.bind(&source)? };
+            let rows = inputs.iter().map(Rows::count).max().unwrap_or(1);
+            let runs = inputs.first().map_or(1, Rows::runs);
+            let stays_open = rows > 1 && matches!(source, Source::Arrays(_));
+            Ok((Part { source, rows, inputs: stays_open.then_some(inputs) }, runs))
         };
-        let parts: Vec<Result<Part>> = paths.into_par_iter().map(open).collect();
-        dataset.parts = parts.into_iter().collect::<Result<_>>()?;
-        let mut end = 0;
-        for part in &dataset.parts {
-            end += part.inputs.as_ref().map_or(1, |inputs| inputs[0].runs());
-            dataset.ends.push(end);
+        let sources = Fault::Data.of(sources(data, function))?;
+        for opened in sources.into_par_iter().map(open).collect::<Vec<Result<_>>>() {
+            let (part, runs) = Fault::Data.of(opened)?;
+            dataset.parts.push(part);
+            dataset.ends.push(dataset.ends.last().unwrap_or(&0) + runs);
         }
         ensure!(
             dataset.has_images() || *images == Images::default(),
@@ -89,24 +120,29 @@ impl<'a> Dataset<'a> {
     }
 
     pub fn has_images(&self) -> bool {
-        self.parts.iter().any(|part| is_image(&part.path))
+        self.parts.iter().any(|part| matches!(part.source, Source::Image(_)))
     }
 
     /// The number of samples as the user counts them.
     pub fn rows(&self) -> usize {
-        let rows = |part: &Part| part.inputs.iter().flatten().map(Rows::count).max().unwrap_or(1);
-        self.parts.iter().map(rows).sum()
+        self.parts.iter().map(|part| part.rows).sum()
     }
 
-    fn bind(&self, path: &Path) -> Result<Vec<Rows>> {
-        let arrays = match is_image(path) {
-            true => Arrays {
-                path: path.into(),
-                named: vec![(String::new(), Ok(self.images.read(path, self.function)?))],
+    fn bind(&self, source: &Source) -> Result<Vec<Rows>> {
+        let function = self.function;
+        let arrays = match source {
+            Source::Image(path) => Arrays {
+                place: path.display().to_string(),
+                named: vec![(String::new(), Ok(self.images.read(path, function)?))],
             },
-            false => Arrays::open(path)?,
+            Source::Arrays(data) => Arrays::only(data, function)?,
+            &Source::Call(batches, index) => {
+                Arrays::of_batch(batches.get(index)?, function, format!("batch {index}"))?
+            }
         };
-        Rows::bind(&arrays, self.function, false)
+        // A call is cut into samples where that is surely its batch, which takes far less memory.
+        let is_whole = matches!(source, Source::Call(..)) && !arrays.are_batches_for(function);
+        Rows::bind(&arrays, function, is_whole)
     }
 
     /// One run's inputs, with real numbers for the quantized ones.
@@ -118,7 +154,7 @@ impl<'a> Dataset<'a> {
         let inputs = match &part.inputs {
             Some(inputs) => inputs,
             None => {
-                opened = self.bind(&part.path)?;
+                opened = Fault::Data.of(self.bind(&part.source))?;
                 &opened
             }
         };
@@ -136,7 +172,7 @@ impl<'a> Dataset<'a> {
                 None => Ok(tensor),
             }
         };
-        inputs.iter().map(finite).collect()
+        Fault::Data.of(inputs.iter().map(finite).collect())
     }
 }
 

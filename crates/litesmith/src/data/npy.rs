@@ -1,28 +1,36 @@
 //! The bytes of NumPy's arrays.
 
+use std::borrow::Cow;
 use std::io::{self, Cursor, Write};
 
 use litesmith_ir::{Constant, DType, Storage, Tensor, Text};
-use npyz::{Endianness, NpyHeader, Order, TypeChar};
+use npyz::{Endianness, NpyHeader, Order, TypeChar, TypeStr};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
 pub(super) fn array(file: &Storage) -> io::Result<Constant> {
     let mut rest = &file[..];
     let header = NpyHeader::from_reader(&mut rest)?;
-    let unsupported = || {
-        io::Error::other(format!(
-            "it holds {}, not plain numbers or strings",
-            header.dtype().descr()
-        ))
-    };
+    let unsupported = || unsupported(header.dtype().descr());
     let npyz::DType::Plain(element) = header.dtype() else { return Err(unsupported()) };
     let mut shape: Vec<usize> = header.shape().iter().map(|&size| size as usize).collect();
-    let column_major = header.order() == Order::Fortran;
-    if column_major {
-        shape.reverse();
-    }
     let data = file.part(file.len() - rest.len()..file.len()).expect("the rest of the file");
+    if header.order() == Order::C {
+        return from_numpy(&element.to_string(), &shape, data);
+    }
+    shape.reverse();
+    let reversed = Vec::from_iter((0..shape.len()).rev());
+    Ok(from_numpy(&element.to_string(), &shape, data)?.transposed(&reversed))
+}
+
+fn unsupported(element: String) -> io::Error {
+    io::Error::other(format!("it holds {element}, not plain numbers or strings"))
+}
+
+/// An array from its bytes in row-major order. `element` is NumPy's `dtype.str`, as in `<f4`.
+pub fn from_numpy(element: &str, shape: &[usize], data: Storage) -> io::Result<Constant> {
+    let unsupported = || unsupported(format!("'{element}'"));
+    let element: TypeStr = element.parse().map_err(|_| unsupported())?;
     let family = match element.type_char() {
         TypeChar::Float => "f",
         TypeChar::Int => "i",
@@ -33,14 +41,14 @@ pub(super) fn array(file: &Storage) -> io::Result<Constant> {
     let named = DType::from_name(&format!("{family}{}", element.size_field().saturating_mul(8)));
     let big_endian = element.endianness() == Endianness::Big;
     let values = match (element.type_char(), named) {
-        (TypeChar::Bool, _) => Constant::from_storage(DType::Bool, &shape, data),
-        (TypeChar::ByteStr, _) => strings(&data, &shape, element.size_field(), <[u8]>::to_vec),
+        (TypeChar::Bool, _) => Constant::from_storage(DType::Bool, shape, data),
+        (TypeChar::ByteStr, _) => strings(&data, shape, element.size_field(), <[u8]>::to_vec),
         (TypeChar::UnicodeStr, _) if !big_endian => {
-            strings(&data, &shape, element.size_field().saturating_mul(4), utf8)
+            strings(&data, shape, element.size_field().saturating_mul(4), utf8)
         }
-        (_, Some(dtype)) if !big_endian => Constant::from_storage(dtype, &shape, data),
+        (_, Some(dtype)) if !big_endian => Constant::from_storage(dtype, shape, data),
         (_, Some(dtype)) if dtype != DType::C64 => {
-            Constant::from_storage(dtype, &shape, data).map(|values| {
+            Constant::from_storage(dtype, shape, data).map(|values| {
                 let mut swapped = values.to_tensor();
                 swapped.bytes_mut().chunks_exact_mut(dtype.width()).for_each(<[u8]>::reverse);
                 swapped.into()
@@ -48,14 +56,7 @@ pub(super) fn array(file: &Storage) -> io::Result<Constant> {
         }
         _ => return Err(unsupported()),
     };
-    let values = values.ok_or_else(|| {
-        io::Error::other("its size is not that of its shape; it may be cut short")
-    })?;
-    Ok(if column_major {
-        values.transposed(&Vec::from_iter((0..shape.len()).rev()))
-    } else {
-        values
-    })
+    values.ok_or_else(|| io::Error::other("its size is not that of its shape; it may be cut short"))
 }
 
 /// Each string has `width` bytes, of which those after its end are zero.
@@ -91,19 +92,22 @@ pub(crate) fn npz_bytes(arrays: &[(String, Tensor)]) -> io::Result<Vec<u8>> {
     Ok(archive.finish()?.into_inner())
 }
 
-fn write_array(array: &Tensor, out: &mut impl Write) -> io::Result<()> {
-    let padded: Vec<u8>;
-    let (element, bytes) = match array.dtype() {
-        DType::Bool => ("|b1".into(), array.bytes()),
+/// NumPy's `dtype.str` for a tensor, and the bytes of that array.
+pub fn to_numpy(array: &Tensor) -> (String, Cow<'_, [u8]>) {
+    match array.dtype() {
+        DType::Bool => ("|b1".into(), array.bytes().into()),
         DType::Str => {
             let strings: Vec<_> = array.values().iter().copied().map(Text::bytes).collect();
             let width = strings.iter().map(|string| string.len()).fold(1, usize::max);
             let pad = |string: &[u8]| [string, &vec![0; width - string.len()]].concat();
-            padded = strings.iter().flat_map(|string| pad(string)).collect();
-            (format!("|S{width}"), &padded[..])
+            (format!("|S{width}"), strings.iter().flat_map(|string| pad(string)).collect())
         }
-        dtype => (format!("<{}{}", &dtype.name()[..1], dtype.width()), array.bytes()),
-    };
+        dtype => (format!("<{}{}", &dtype.name()[..1], dtype.width()), array.bytes().into()),
+    }
+}
+
+fn write_array(array: &Tensor, out: &mut impl Write) -> io::Result<()> {
+    let (element, bytes) = to_numpy(array);
     let shape: String = array.shape().iter().map(|size| format!("{size},")).collect();
     let header = format!("{{'descr':'{element}','fortran_order':False,'shape':({shape})}}");
     // With the ten bytes before it, the header fills whole cache lines.
@@ -111,5 +115,5 @@ fn write_array(array: &Tensor, out: &mut impl Write) -> io::Result<()> {
     out.write_all(b"\x93NUMPY\x01\x00")?;
     out.write_all(&(len as u16).to_le_bytes())?;
     writeln!(out, "{header:<0$}", len - 1)?;
-    out.write_all(bytes)
+    out.write_all(&bytes)
 }

@@ -155,7 +155,7 @@ fn find<'a>(
         arrays.named.first().filter(|_| arrays.named.len() == 1 && function.inputs().len() == 1);
     let found = keys.chain([input.into()]).find_map(named).or(only);
     let (key, array) = found.ok_or_else(|| missing(arrays, function, input))?;
-    let mut place = arrays.path.display().to_string();
+    let mut place = arrays.place.clone();
     if !key.is_empty() {
         place += &format!(", array `{key}`");
     }
@@ -173,14 +173,14 @@ fn missing(arrays: &Arrays, function: &Function, input: &str) -> Diagnostic {
     let keywords: Vec<String> =
         function.input_names.iter().map(|name| format!("{name}=...")).collect();
     error!("there is no array for input `{input}` of signature `{}`", function.name())
-        .at(arrays.path.display())
+        .at(&arrays.place)
         .note(if names.is_empty() {
-            "the file has no named arrays".into()
+            "it has no named arrays".into()
         } else {
-            format!("the file has: {}", names.join(", "))
+            format!("it has: {}", names.join(", "))
         })
         .help(format!(
-            "save it with `numpy.savez(path, {})`, or pick other signatures with `--signature`",
+            "name the arrays as in `numpy.savez(path, {})`, or pick other signatures with `--signature`",
             keywords.join(", ")
         ))
 }

@@ -57,7 +57,7 @@ fn rounded_weights(
         .op_of(node)
         .weights()
         .filter(|own| own.output_axis == 0 && own.input == value)?;
-    let coarseness = match plan.settings.recipe.choice(plan.graph, node).mode {
+    let coarseness = match plan.settings.choice(plan.graph, node).mode {
         Quantize::None | Quantize::Float16 => return None,
         Quantize::WeightInt4 => 512.0,
         _ => 4.0,

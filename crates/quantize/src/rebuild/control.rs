@@ -33,7 +33,7 @@ impl Rebuild<'_> {
         let (olds, results, is_loop) =
             (graph.op_of(node).operands(), graph.results(node), matches!(op, Op::While(_)));
         let dtype = match op.stays_whole() {
-            true => settings.recipe.choice(graph, node).mode.activations(),
+            true => settings.choice(graph, node).mode.activations(),
             false => settings.recipe.mode.activations().filter(|_| settings.integer_only),
         };
         let skipped = usize::from(matches!(op, Op::If(_)));

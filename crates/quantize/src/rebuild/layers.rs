@@ -209,8 +209,14 @@ impl Rebuild<'_> {
         };
         let (step, wanted) =
             (given.quantization.scale(), self.wanted(graph.results(node)[0], dtype));
+        let is_narrow = dtype == DType::I16 && self.plan.settings.quirks.narrow_bias;
+        let bias_type = if dtype == DType::I16 && !is_narrow { DType::I64 } else { DType::I32 };
+        if is_narrow {
+            grids::bound_sums(&mut rounding.scales.steps, &rounding.matrix.to_f32s(), bias.len());
+        }
         let result = grids::fit_layer(
-            (dtype, step),
+            step,
+            bias_type,
             &mut rounding.scales.steps,
             &bias,
             (*wanted.quantization).clone(),
@@ -224,11 +230,7 @@ impl Rebuild<'_> {
             b.quantized_literal(stored, Some(filter_grid)),
             b.literal(Constant::new(&[bias.len()], &bias)),
         );
-        let bias = onto(
-            b,
-            bias,
-            grid(if dtype == DType::I16 { DType::I64 } else { DType::I32 }, bias_grid),
-        )?;
+        let bias = onto(b, bias, grid(bias_type, bias_grid))?;
         Ok(b.op_as(
             op.with_leading_operands(&[input, filter, bias]),
             &self.declared(node, Some(grid(dtype, result))),

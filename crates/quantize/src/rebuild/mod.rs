@@ -221,7 +221,7 @@ impl<'a> Rebuild<'a> {
     }
 
     fn node(&mut self, b: &mut Builder, node: Node, op: Op) -> Result<Values> {
-        let choice = self.plan.settings.recipe.choice(self.plan.graph, node);
+        let choice = self.plan.settings.choice(self.plan.graph, node);
         let made = match (&op, self.plan.precision(node)) {
             (Op::If(_) | Op::While(_), _) => return self.control(b, node, op),
             _ if op.stays_whole() => return self.control(b, node, op),

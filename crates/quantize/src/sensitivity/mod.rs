@@ -37,7 +37,7 @@ fn rounded_values(plan: &Plan) -> Vec<Value> {
         if plan.precision(node) == Some(DType::I8) {
             values.extend(real_operands(graph, op).into_iter().chain([graph.results(node)[0]]));
         } else if let Some(weights) = op.weights() {
-            let mode = plan.settings.recipe.choice(graph, node).mode;
+            let mode = plan.settings.choice(graph, node).mode;
             values.extend(
                 (!matches!(mode, Quantize::None | Quantize::Float16)).then_some(weights.input),
             );

@@ -88,7 +88,8 @@ fn function(
 ) -> Result<Function> {
     let (mut builder, mut input_names) = (Builder::default(), Vec::new());
     let mut input = |b: &mut Builder, element: &Element, shape: Option<&[Dim]>| {
-        let (index, name) = (input_names.len(), format!("args_{}", input_names.len()));
+        let index = input_names.len();
+        let name = selection.input_names.get(index).cloned().unwrap_or(format!("args_{index}"));
         let at_input = |error: Diagnostic| error.at(format!("input `{name}`"));
         let mut ty = selection.input_shapes.apply(
             index,

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use litesmith_ir::{Module, Result, error};
+use litesmith_ir::{Interrupt, Module, Result, error};
 use litesmith_kernels::Pool;
 use rayon::prelude::*;
 
@@ -102,6 +102,7 @@ impl File {
         let work = |_| {
             let (mut pool, mut staged) = (Pool::default(), Vec::new());
             while let Some(batch) = batches.get(next.fetch_add(1, Ordering::Relaxed)) {
+                Interrupt::check().map_err(io::Error::other)?;
                 self.write_batch(batch, &mut pool, &mut staged, put)
                     .inspect_err(|_| next.store(batches.len(), Ordering::Relaxed))?;
             }
