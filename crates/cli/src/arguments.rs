@@ -6,8 +6,8 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 use litesmith::ir::{Dim, InputShapes};
 use litesmith::{
-    CompareOptions, Data, Effort, Format, ImageFit, Images, IoType, Options, PASSES, Quantize,
-    Quirks, Release, RunOptions, Selection,
+    CompareOptions, Data, Effort, Format, ImageFit, Images, IoType, MetadataOptions, Options,
+    PASSES, Quantize, Quirks, Release, RunOptions, Selection,
 };
 
 use crate::tflite_convert::TfliteConvert;
@@ -109,8 +109,26 @@ pub struct Conversion {
 
     #[command(flatten, next_help_heading = "Quantization")]
     quantization: Quantization,
-    #[command(flatten, next_help_heading = "Calibration images")]
+    #[command(flatten, next_help_heading = "Metadata, for MediaPipe and the Task libraries")]
+    metadata: MetadataArguments,
+    #[command(flatten, next_help_heading = "Images, for calibration and metadata")]
     images: ImageArguments,
+}
+
+#[derive(Args)]
+struct MetadataArguments {
+    /// Name an output's classes, from a file with one on each line. Repeatable
+    #[arg(long, value_name = "[OUTPUT=]FILE", value_parser = litesmith::parse_labels)]
+    labels: Vec<(Option<String>, PathBuf)>,
+    /// Write metadata with the images' mean and deviation, as --labels and --sample-rate also do
+    #[arg(long)]
+    metadata: bool,
+    /// The input is mono sound at this rate
+    #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
+    sample_rate: Option<u32>,
+    /// Put the images' mean, deviation and order of colours into the model, so that it takes RGB from 0 to 255
+    #[arg(long)]
+    raw_pixels: bool,
 }
 
 #[derive(Args)]
@@ -184,6 +202,9 @@ struct ImageArguments {
     /// Multiplies pixels after that, as in 1/255: one number, or one per channel
     #[arg(long, value_name = "R,G,B", value_delimiter = ',', allow_hyphen_values = true, value_parser = litesmith::parse_number)]
     image_scale: Vec<f32>,
+    /// Divides pixels, in place of --image-scale: one standard deviation, or one per channel
+    #[arg(long, value_name = "R,G,B", value_delimiter = ',', conflicts_with = "image_scale", value_parser = deviation)]
+    image_std: Vec<f32>,
     /// Put blue first, as OpenCV does; mean and scale are then in that order too
     #[arg(long)]
     image_bgr: bool,
@@ -275,6 +296,11 @@ pub struct Opt {
     pub explain: bool,
 }
 
+fn deviation(text: &str) -> Result<f32, String> {
+    let std = litesmith::parse_number(text).ok().filter(|std| std.is_normal());
+    std.ok_or_else(|| "expected a number other than 0".into())
+}
+
 pub(crate) fn choice<T: Copy + Send + Sync>(
     choices: &'static [(&str, T)],
 ) -> impl TypedValueParser<Value = T> {
@@ -324,6 +350,12 @@ impl Conversion {
             save_recipe: how.save_recipe.clone(),
             min_sqnr: how.min_sqnr.map(f64::from),
             images: self.images.images(),
+            metadata: MetadataOptions {
+                write: self.metadata.metadata,
+                labels: self.metadata.labels.clone(),
+                sample_rate: self.metadata.sample_rate,
+                raw_pixels: self.metadata.raw_pixels,
+            },
             channels_last: self.channels_last,
             verify: self.verify,
             threads: self.threads.count(),
@@ -339,11 +371,13 @@ impl Threads {
 
 impl ImageArguments {
     fn images(&self) -> Images {
+        let reciprocals = self.image_std.iter().map(|std| std.recip());
         Images {
             fit: self.image_resize,
             mean: self.image_mean.clone(),
-            scale: self.image_scale.clone(),
+            scale: self.image_scale.iter().copied().chain(reciprocals).collect(),
             bgr: self.image_bgr,
+            describes_arrays: false,
         }
     }
 }

@@ -5,7 +5,7 @@ use litesmith::ir::{Dim, Type};
 use litesmith::{Comparison, Deviation, Inspection};
 use serde_json::{Value, json};
 
-use crate::placement;
+use crate::{metadata, placement};
 
 /// A name from a model must not be able to steer the terminal.
 pub fn shown(name: &str) -> String {
@@ -45,6 +45,11 @@ pub fn inspection(model: &Inspection, every_op: bool) -> String {
     lines.extend(
         model.variables.iter().map(|(name, ty)| format!("variable   {}: {ty}", shown(name))),
     );
+    let described = model.metadata.iter().flat_map(|found| match found {
+        Ok(found) => metadata::lines(found),
+        Err(cause) => vec![format!("cannot be read: {}", cause.message())],
+    });
+    lines.extend(described.map(|line| format!("metadata   {line}")));
     lines.push(format!("weights    {}", counted(model.weights.clone())));
     lines.push(format!("ops        {}", counted(model.ops.clone())));
     let target = &model.target;
@@ -85,6 +90,7 @@ pub fn inspection_json(model: &Inspection) -> Value {
         "bytes": model.bytes,
         "signatures": Value::from_iter(signatures),
         "variables": edges_json(&model.variables),
+        "metadata": model.metadata.as_ref().map(|found| metadata::json(found.as_ref())),
         "weights": model.weights,
         "ops": model.ops,
         "target": {

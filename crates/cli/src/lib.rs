@@ -4,6 +4,7 @@
 pub mod arguments;
 pub mod commands;
 pub mod describe;
+mod metadata;
 mod placement;
 pub mod progress;
 pub mod summary;

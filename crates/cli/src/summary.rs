@@ -10,7 +10,7 @@ use litesmith::{Assessment, InputRange, MicroNeeds, Run, Summary};
 use serde_json::{Value, json};
 
 use crate::describe::{comparison_json, counted, deviations_json, sample_count, shown};
-use crate::placement;
+use crate::{metadata, placement};
 
 pub fn describe(summary: &Summary) -> String {
     let mut lines = vec![
@@ -56,6 +56,8 @@ pub fn describe(summary: &Summary) -> String {
     if !summary.turned.is_empty() {
         lines.push(format!("  layout   channels-last: {}", shown(&summary.turned.join(", "))));
     }
+    let described = summary.metadata.iter().flat_map(metadata::lines);
+    lines.extend(described.map(|line| format!("  metadata {line}")));
     for (output, error) in summary.verified.iter().flat_map(|each| &each.outputs) {
         lines.push(format!("  verified {}: {error}", shown(output)));
     }
@@ -75,6 +77,7 @@ pub fn json(summary: &Summary) -> Value {
         "arena_bytes": summary.micro.as_ref().map(|needs| needs.arena_bytes),
         "placement": summary.placement.as_ref().map(placement::json),
         "channels_last": summary.turned,
+        "metadata": summary.metadata.as_ref().map(|written| metadata::json(Ok(written))),
         "inputs": Value::from_iter(summary.calibration.iter().map(input)),
         "accuracy": Value::from_iter(summary.accuracy.iter().map(accuracy)),
         "verified": Value::from_iter(summary.verified.iter().map(comparison_json)),

@@ -7,6 +7,7 @@ use litesmith_ir::{Module, Type};
 use litesmith_target::Target;
 use litesmith_tflite::Planner;
 
+use crate::metadata::{Description, description};
 use crate::options::device_target;
 use crate::pipeline::{Compilation, trained_settings};
 use crate::source::{self, Source};
@@ -19,6 +20,8 @@ pub struct Inspection {
     pub bytes: u64,
     pub signatures: Vec<Signature>,
     pub variables: Vec<(String, Type)>,
+    /// An error if the model has metadata that cannot be read.
+    pub metadata: Option<Result<Description>>,
     /// How often each op occurs in the model as it was read.
     pub ops: BTreeMap<&'static str, usize>,
     /// How many constant numbers there are of each stored type.
@@ -71,6 +74,7 @@ pub fn inspect(
             bytes: source::size(model),
             signatures: signatures(&module),
             variables: variables.collect(),
+            metadata: description(&module),
             ops,
             weights,
             target: target.name(),

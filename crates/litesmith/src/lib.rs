@@ -18,6 +18,7 @@ mod data;
 mod define;
 mod inspect;
 mod loops;
+mod metadata;
 mod options;
 mod output;
 mod passes;
@@ -42,6 +43,8 @@ pub use litesmith_quantize::{
 };
 pub use litesmith_target::{Placed, Placement, Release, Target};
 pub use litesmith_tflite::MicroNeeds;
+pub use litesmith_tflite::metadata::{Meaning, Normalization};
+pub use metadata::{Description, MetadataOptions, parse_labels};
 pub use options::{Format, Options, parse_input_range, parse_input_shape, parse_number};
 pub use passes::{PASSES, apply_pass, pass, run_pass};
 pub use pipeline::{InputRange, Summary, calibrate, convert, has_trained_grids};

@@ -7,6 +7,7 @@ use litesmith_quantize::{Recipe, Settings};
 use litesmith_target::Runtime;
 use litesmith_tflite::Planner;
 
+use crate::metadata::MetadataOptions;
 use crate::{Data, Effort, Images, IoType, Quantize, Quirks, Release, Result, Selection, Target};
 
 #[derive(Clone, Debug, Default)]
@@ -26,6 +27,7 @@ pub struct Options {
     /// Typical inputs.
     pub calibration: Option<Data>,
     pub images: Images,
+    pub metadata: MetadataOptions,
     /// Statistics from earlier runs, which are merged with those of the calibration data.
     pub statistics: Vec<PathBuf>,
     pub save_statistics: Option<PathBuf>,
@@ -174,9 +176,14 @@ impl Options {
                 add_data,
             ),
             (
-                self.images != Images::default() && !has_data,
-                "the `--image` options need a folder of images",
+                self.images.fit != Default::default() && !has_data,
+                "`--image-resize` needs a folder of images",
                 add_data,
+            ),
+            (
+                self.images != Images::default() && !has_data && !self.metadata.is_used(),
+                "the `--image` options need a folder of images, or a place in the model",
+                "add `--calibration PATH`, `--metadata` or `--raw-pixels`",
             ),
             (
                 self.save_statistics.is_some() && !measures,

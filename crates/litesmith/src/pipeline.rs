@@ -9,6 +9,7 @@ use litesmith_quantize::{Assessment, Recipe, Settings};
 use litesmith_target::{Runtime, Target};
 use litesmith_tflite::MicroNeeds;
 
+use crate::metadata::{Description, describe};
 use crate::options::names_bytecode;
 use crate::output::{Header, Output};
 use crate::quantizing::{Keepsakes, quantize, statistics};
@@ -36,6 +37,8 @@ pub struct Summary {
     pub placement: Option<Placement>,
     /// The inputs and outputs that were made channels-last.
     pub turned: Vec<String>,
+    /// The metadata, if any was written.
+    pub metadata: Option<Description>,
     /// How the written file differs from the source, if it was verified.
     pub verified: Vec<Comparison>,
     pub calibration: Vec<InputRange>,
@@ -63,9 +66,10 @@ pub fn convert(
     options: &Options,
     listener: &Listener,
 ) -> Result<Summary> {
-    let settings = Fault::Options.of(options.settings())?;
+    let mut settings = Fault::Options.of(options.settings())?;
     let (format, as_bytecode) =
         (Fault::Options.of(options.format_for(output))?, names_bytecode(output));
+    Fault::Options.of(options.metadata.check_format(format))?;
     let header = (format == Format::C).then(|| Header::beside(output)).transpose()?;
     let output = match format {
         Format::SavedModel => Output::saved_model(output, &source::files(model))?,
@@ -79,6 +83,9 @@ pub fn convert(
     on_threads(options.threads, || {
         let mut summary = Summary::default();
         let (kind, mut module) = read(model, options, &mut summary, listener)?;
+        let described =
+            Fault::Options.of(describe(&mut module, options, settings.as_mut(), listener))?;
+        let options = &described.options;
         let source = options.verify.then(|| module.clone());
         let settings = settings.or_else(|| trained_settings(kind, &module));
         let (rounds, job) = (
@@ -89,6 +96,7 @@ pub fn convert(
         stage(listener, "check", None, || {
             verify(&module).and_then(|()| Fault::Target.of(target.check(&module)))
         })?;
+        summary.metadata = described.check(&module, &summary.calibration, rounds, listener)?;
         summary.placement = (options.targets.len() > 1).then(|| target.place(&module));
         let draft = write(&module, format, as_bytecode, planner, &output, &mut summary, listener)?;
         let mut drafts = vec![(draft, &output)];
@@ -114,6 +122,8 @@ pub fn convert(
             }
         }
         Interrupt::check()?;
+        // The output may be the model that these map, and Windows replaces no mapped file.
+        drop((module, source));
         drafts
             .into_iter()
             .rev()
@@ -126,11 +136,13 @@ pub fn convert(
 /// of the data can be measured apart, merged, and given to [`convert`] with the same options.
 pub fn calibrate(model: &Path, options: &Options, listener: &Listener) -> Result<Statistics> {
     let settings = Fault::Options.of(options.settings())?.filter(|_| options.calibration.is_some());
-    let settings = settings.ok_or_else(|| error!("there is no data").blame(Fault::Options))?;
+    let mut settings = settings.ok_or_else(|| error!("there is no data").blame(Fault::Options))?;
     let format = options.format.unwrap_or(Format::Tflite);
     let target = &Fault::Options.of(options.target_for(format))?;
     on_threads(options.threads, || {
         let (kind, mut module) = read(model, options, &mut Summary::default(), listener)?;
+        let described = describe(&mut module, options, Some(&mut settings), listener);
+        let options = &Fault::Options.of(described)?.options;
         let job = Compilation { model, kind, format, target, options, listener };
         job.optimize(&mut module, Some(&settings))?;
         statistics(&job, &mut module, settings)

@@ -1,6 +1,7 @@
 //! Reads and writes LiteRT's `.tflite` format. Both directions go by the tables in `schema`.
 
 mod files;
+pub mod metadata;
 mod read;
 mod schema;
 mod sparse;

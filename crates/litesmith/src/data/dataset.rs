@@ -113,7 +113,7 @@ impl<'a> Dataset<'a> {
             dataset.ends.push(dataset.ends.last().unwrap_or(&0) + runs);
         }
         ensure!(
-            dataset.has_images() || *images == Images::default(),
+            dataset.has_images() || images.describes_arrays || *images == Images::default(),
             "the `--image` options need a folder of images"
         );
         Ok(dataset)

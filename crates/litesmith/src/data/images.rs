@@ -29,6 +29,8 @@ pub struct Images {
     pub scale: Vec<f32>,
     /// Blue comes first, as in OpenCV.
     pub bgr: bool,
+    /// This also says how arrays were prepared, so data without any image is no mistake.
+    pub describes_arrays: bool,
 }
 
 fn decode(path: &Path) -> ImageResult<DynamicImage> {
@@ -40,17 +42,40 @@ fn decode(path: &Path) -> ImageResult<DynamicImage> {
 }
 
 impl Images {
+    /// Which of the last three axes has the channels, if this can be an image.
+    pub(crate) fn channel_axis(ty: &Type) -> Option<usize> {
+        let sizes = ty.shape.last_chunk::<3>().filter(|_| ty.rank() <= 4)?;
+        [2, 0].into_iter().find(|&axis| matches!(sizes[axis].fixed(), Some(1 | 3 | 4)))
+    }
+
+    pub(crate) fn check_counts(&self, channels: usize) -> Result<()> {
+        for (option, numbers) in [("mean", &self.mean), ("scale", &self.scale)] {
+            ensure!(
+                numbers.len() <= 1 || numbers.len() == channels,
+                "`--image-{option}` has {} numbers, for {channels} channels",
+                numbers.len()
+            );
+        }
+        Ok(())
+    }
+
+    pub(crate) fn mean_and_scale(&self, channel: usize) -> (f32, f32) {
+        let pick = |numbers: &[f32]| numbers.get(channel).or(numbers.first()).copied();
+        (pick(&self.mean).unwrap_or(0.0), pick(&self.scale).unwrap_or(1.0))
+    }
+
+    pub(crate) fn prepare(&self, pixel: f32, channel: usize) -> f32 {
+        let (mean, scale) = self.mean_and_scale(channel);
+        (pixel - mean) * scale
+    }
+
     /// The input that takes images, and which of its last three axes has the channels.
     pub(super) fn input(function: &Function) -> Result<(&Type, usize)> {
         let inputs: Vec<&Type> = function.inputs().map(|(_, ty)| ty).collect();
-        let channel_axis = |ty: &Type| {
-            let sizes = ty.shape.last_chunk::<3>().filter(|_| ty.rank() <= 4)?;
-            [2, 0].into_iter().find(|&axis| matches!(sizes[axis].fixed(), Some(1 | 3 | 4)))
-        };
         let found = inputs
             .first()
             .filter(|_| inputs.len() == 1)
-            .and_then(|&ty| Some((ty, channel_axis(ty)?)));
+            .and_then(|&ty| Some((ty, Self::channel_axis(ty)?)));
         found.ok_or_else(|| {
             error!("images suit only a model with one input, of 1, 3 or 4 channels")
                 .help("save the samples with `numpy.savez`")
@@ -62,13 +87,7 @@ impl Images {
         let (input, channel_axis) = Self::input(function)?;
         let mut sizes = input.shape[input.rank() - 3..].to_vec();
         let channels = sizes.remove(channel_axis).size().expect("a fixed number of channels");
-        for (option, numbers) in [("mean", &self.mean), ("scale", &self.scale)] {
-            ensure!(
-                numbers.len() <= 1 || numbers.len() == channels,
-                "`--image-{option}` has {} numbers, for {channels} channels",
-                numbers.len()
-            );
-        }
+        self.check_counts(channels)?;
         let image = decode(path).map_err(|cause| Diagnostic::unreadable(path, cause))?;
         let [height, width] = [(0, image.height()), (1, image.width())]
             .map(|(axis, own)| sizes[axis].size().map_or(own, |size| size as u32));
@@ -84,12 +103,7 @@ impl Images {
         if self.bgr && channels > 1 {
             pixels.chunks_exact_mut(channels).for_each(|pixel| pixel.swap(0, 2));
         }
-        let pick =
-            |numbers: &[f32], channel: usize| numbers.get(channel).or(numbers.first()).copied();
-        let prepare = |(&pixel, channel): (&u8, usize)| {
-            (f32::from(pixel) - pick(&self.mean, channel).unwrap_or(0.0))
-                * pick(&self.scale, channel).unwrap_or(1.0)
-        };
+        let prepare = |(&pixel, channel): (&u8, usize)| self.prepare(pixel.into(), channel);
         let values: Vec<f32> = pixels.iter().zip((0..channels).cycle()).map(prepare).collect();
         let array = Constant::new(&[height as usize, width as usize, channels], &values);
         Ok(if channel_axis == 0 { array.transposed(&[2, 0, 1]) } else { array })

@@ -8,14 +8,14 @@ use litesmith_ir::{Diagnostic, Result, error};
 
 use crate::schema::{Field, Kind, Layout};
 
-pub(super) struct Flatbuffer<'a> {
+pub(crate) struct Flatbuffer<'a> {
     bytes: &'a [u8],
     /// How many more elements may be decoded. Tables can share vectors, so a small file could
     /// otherwise stand for an enormous model.
     allowance: Cell<usize>,
 }
 
-pub(super) fn damaged(cause: impl std::fmt::Display) -> Diagnostic {
+pub(crate) fn damaged(cause: impl std::fmt::Display) -> Diagnostic {
     error!("the file is damaged: {cause}").help("export or download the model again")
 }
 
@@ -42,6 +42,13 @@ impl<'a> Flatbuffer<'a> {
         Ok(at.saturating_add(u32::from_le_bytes(self.array(at)?) as usize))
     }
 
+    /// The elements of the vector that the offset at `at` points to.
+    fn vector(&self, at: usize, width: usize) -> Result<Range<usize>> {
+        let at = self.follow(at)?;
+        let len = (u32::from_le_bytes(self.array(at)?) as usize).saturating_mul(width);
+        self.part(at + 4, len).map(|_| at + 4..at + 4 + len)
+    }
+
     fn table(&'a self, at: usize, layout: &'static Layout) -> Result<Table<'a>> {
         let back = i32::from_le_bytes(self.array(at)?);
         let directory = usize::try_from(at as i64 - i64::from(back)).unwrap_or(usize::MAX);
@@ -59,7 +66,7 @@ impl<'a> Flatbuffer<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Table<'a> {
+pub(crate) struct Table<'a> {
     file: &'a Flatbuffer<'a>,
     layout: &'static Layout,
     at: usize,
@@ -95,10 +102,7 @@ impl<'a> Table<'a> {
 
     /// Where a vector's elements of `width` bytes are. An absent vector is empty.
     pub fn range(&self, name: &str, width: usize) -> Result<Range<usize>> {
-        let Some(at) = self.find(name).1 else { return Ok(0..0) };
-        let at = self.file.follow(at)?;
-        let len = (u32::from_le_bytes(self.file.array(at)?) as usize).saturating_mul(width);
-        self.file.part(at + 4, len).map(|_| at + 4..at + 4 + len)
+        self.find(name).1.map_or(Ok(0..0), |at| self.file.vector(at, width))
     }
 
     fn elements<const N: usize, T>(&self, name: &str, read: fn([u8; N]) -> T) -> Result<Vec<T>> {
@@ -126,7 +130,17 @@ impl<'a> Table<'a> {
     }
 
     pub fn text(&self, name: &str) -> Result<String> {
-        Ok(String::from_utf8_lossy(&self.copy(self.range(name, 1)?)?).into())
+        self.text_in(self.range(name, 1)?)
+    }
+
+    fn text_in(&self, range: Range<usize>) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.copy(range)?).into())
+    }
+
+    fn texts(&self, name: &str) -> Result<Vec<String>> {
+        let offsets = self.range(name, 4)?;
+        self.file.spend(offsets.len())?;
+        offsets.step_by(4).map(|at| self.text_in(self.file.vector(at, 1)?)).collect()
     }
 
     pub fn table(&self, name: &str, layout: &'static Layout) -> Result<Option<Self>> {
@@ -149,6 +163,9 @@ impl<'a> Table<'a> {
                 Kind::Byte | Kind::Int | Kind::Long => Setting::Integer(self.integer(name)?),
                 Kind::Float => real(f32::from_le_bytes(self.file.array(at)?)),
                 Kind::Text => Setting::Text(self.text(name)?),
+                Kind::Texts => {
+                    Setting::List(self.texts(name)?.into_iter().map(Setting::Text).collect())
+                }
                 Kind::Floats => Setting::List(self.floats(name)?.into_iter().map(real).collect()),
                 Kind::Bytes | Kind::Shorts | Kind::Ints | Kind::Longs => {
                     Setting::List(self.integers(name)?.into_iter().map(Setting::Integer).collect())

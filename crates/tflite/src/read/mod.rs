@@ -4,7 +4,7 @@
 
 mod defined;
 mod edges;
-mod flat;
+pub(crate) mod flat;
 mod flexbuffer;
 mod flow;
 mod importer;
@@ -20,6 +20,7 @@ use litesmith_ir::define::Definitions;
 use litesmith_ir::{Attachment, Constant, DType, Diagnostic, Module, Result, Selection, Storage};
 use litesmith_ir::{error, verify};
 
+use crate::metadata;
 use edges::Edges;
 use flat::Flatbuffer;
 use importer::Importer;
@@ -33,8 +34,6 @@ const STALE_METADATA: &[&str] = &[
     "OfflineMemoryAllocation",
     "debug_metadata",
 ];
-/// Describes the first subgraph's inputs and outputs, by position.
-const EDGE_METADATA: &str = "TFLITE_METADATA";
 /// Says how to expand weights that are stored as indices into tables.
 const COMPRESSION_METADATA: &str = "COMPRESSION_METADATA";
 
@@ -60,7 +59,7 @@ pub fn read(
 
     let same_edges = edges[0].subgraph == 0 && !edges[0].is_cut;
     let holds =
-        |name: &str| !STALE_METADATA.contains(&name) && (same_edges || name != EDGE_METADATA);
+        |name: &str| !STALE_METADATA.contains(&name) && (same_edges || name != metadata::ENTRY);
     for (name, bytes) in model.metadata.iter().filter(|(name, _)| holds(name)) {
         let bytes = Constant::from_storage(DType::U8, &[bytes.len()], bytes.clone());
         module

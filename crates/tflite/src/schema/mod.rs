@@ -45,6 +45,7 @@ pub enum Kind {
     Ints,
     Longs,
     Floats,
+    Texts,
     Table,
     Tables,
 }

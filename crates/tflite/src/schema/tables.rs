@@ -14,6 +14,7 @@ macro_rules! tables {
         pub const ALL: &[&Layout] = &[$($name),*];
     };
 }
+pub(crate) use tables;
 
 tables! {
     Model {

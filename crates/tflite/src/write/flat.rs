@@ -6,9 +6,9 @@ use litesmith_ir::{Result, error};
 
 use crate::schema::{Kind, Layout};
 
-pub(super) type Offset = WIPOffset<UnionWIPOffset>;
+pub(crate) type Offset = WIPOffset<UnionWIPOffset>;
 
-pub(super) enum Slot {
+pub(crate) enum Slot {
     Absent,
     Integer(i64),
     Real(f32),
@@ -22,7 +22,7 @@ impl From<usize> for Slot {
 }
 
 #[derive(Default)]
-pub(super) struct Encoder<'a> {
+pub(crate) struct Encoder<'a> {
     pub builder: FlatBufferBuilder<'a>,
 }
 

@@ -7,7 +7,7 @@ mod buffers;
 mod dependencies;
 mod embedding;
 mod encode;
-mod flat;
+pub(crate) mod flat;
 mod kept;
 mod lower;
 mod micro;
