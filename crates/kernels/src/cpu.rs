@@ -25,10 +25,10 @@ impl Cpu {
 
     /// Every instruction set that this machine can run, so that tests reach each code path.
     pub fn every_level() -> Vec<Self> {
-        let mut levels = vec![Level::new(), Level::baseline()];
+        let levels = [Level::new(), Level::baseline()].into_iter();
         #[cfg(target_arch = "x86_64")]
-        levels.extend(Level::new().as_avx2().map(Level::Avx2));
-        levels.into_iter().map(|level| Self { level, threaded: true }).collect()
+        let levels = levels.chain(Level::new().as_avx2().map(Level::Avx2));
+        levels.map(|level| Self { level, threaded: true }).collect()
     }
 
     /// Hands `task` runs of whole rows of `out`, each with the index of its first row.

@@ -71,6 +71,7 @@ impl Output {
     }
 
     /// `fill` writes at least `len` bytes.
+    #[cfg_attr(not(target_os = "linux"), expect(unused_variables, reason = "no space is reserved"))]
     pub fn draft(&self, len: u64, fill: impl FnOnce(&File) -> io::Result<()>) -> Result<Draft> {
         let file = self.temporary().map_err(|cause| self.failure(cause))?;
         // With its space reserved, the file is written faster, and renaming it does not wait for

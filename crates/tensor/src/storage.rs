@@ -13,6 +13,7 @@ use memmap2::Mmap;
 use rayon::prelude::*;
 
 /// Releasing less than this is not worth a system call.
+#[cfg(unix)]
 const SMALLEST_RELEASE: usize = 256 * 1024;
 
 /// Checksums are taken of this many bytes at a time, so that threads share a large tensor and its
@@ -92,6 +93,7 @@ impl Storage {
 
     /// Says that a range will not be read again soon. Mapped pages count as resident memory until
     /// they are released; the next read maps them back from the system's file cache.
+    #[cfg_attr(not(unix), expect(unused_variables, reason = "Windows evicts pages by itself"))]
     pub fn release(&self, range: Range<usize>) {
         #[cfg(unix)]
         if let Some(map) = self.map.as_ref().filter(|_| range.len() >= SMALLEST_RELEASE) {

@@ -57,7 +57,7 @@ pub(super) fn replace(folder: &Path, draft: TempDir) -> io::Result<()> {
     if !folder.exists() {
         return std::fs::rename(&draft, folder).map(|()| drop(draft.keep()));
     }
-    #[cfg(target_os = "linux")]
+    #[cfg(any(target_os = "linux", target_os = "macos"))]
     {
         use rustix::fs::{CWD, RenameFlags, renameat_with};
         if renameat_with(CWD, draft.path(), CWD, folder, RenameFlags::EXCHANGE).is_ok() {
