@@ -31,7 +31,7 @@ impl Images {
     }
 
     /// How many channels need a number of their own.
-    fn distinct_channels(&self) -> usize {
+    pub(super) fn distinct_channels(&self) -> usize {
         let varies = |numbers: &[f32]| numbers.iter().any(|number| *number != numbers[0]);
         let lists = [&self.mean, &self.scale].into_iter().filter(|numbers| varies(numbers));
         lists.map(Vec::len).max().unwrap_or(1)

@@ -1,6 +1,6 @@
 //! Where MediaPipe and the Task libraries do less than metadata can say.
 
-use litesmith_ir::{DType, Dim, Function, Type, error};
+use litesmith_ir::{DType, Function, Type, error};
 use litesmith_tflite::metadata::Metadata;
 
 use crate::{Diagnostic, Images, Result};
@@ -30,7 +30,7 @@ pub(super) fn misreading(main: &Function, metadata: &Metadata) -> Option<Diagnos
     let (name, ty) = colour_input(main)?;
     let stated = metadata.input(0).normalization;
     let is_loaded = ty.dtype == DType::U8 || stated.is_some();
-    if is_loaded && ty.shape[1..3].iter().any(|side: &Dim| side.fixed().is_none()) {
+    if is_loaded && ty.shape[1..3].iter().any(|side| side.fixed().is_none()) {
         return Some(
             error!("MediaPipe would shrink images to one pixel, as `{name}` has open sides").help(
                 format!("fix them, as in `--input-shape {name}=1,224,224,{}`", ty.channels()),
@@ -50,7 +50,7 @@ pub(super) fn misreading(main: &Function, metadata: &Metadata) -> Option<Diagnos
     (!(0..4).all(agrees)).then(|| {
         error!("apps put plain pixels into the uint8 input `{name}`, and ignore its {stated}")
             .note(format!("the input itself stands for mean {zero}, std {}", scale.recip()))
-            .help("quantize the float model here, without `--input-range`")
+            .help("state those, or quantize the float model here without `--input-range`")
     })
 }
 
@@ -61,21 +61,25 @@ pub(super) fn refusal(main: &Function, metadata: &Metadata) -> Option<Diagnostic
     };
     let is_signed = |(_, ty): (_, &Type)| ty.is_quantized() && ty.dtype != DType::U8;
     if main.inputs().chain(main.outputs()).any(is_signed) {
-        return refuse("it takes no signed integers", "use `--io-type float32` or `uint8`");
+        return refuse(
+            "an input or an output is int8 or int16",
+            "use `--io-type float32` or `uint8`",
+        );
     }
     let (_, ty) = main.inputs().next().filter(|_| main.input_names.len() == 1)?;
-    match (colour_input(main), metadata.input(0).normalization) {
+    let is_per_channel = |stated| Images::default().normalizing(stated).distinct_channels() > 1;
+    match (colour_input(main), &metadata.input(0).normalization) {
         (Some(_), None) if ty.dtype.is_float() => {
-            refuse("a float image needs a mean and a deviation", STATE_PIXELS)
+            refuse("the image has no mean and deviation", STATE_PIXELS)
         }
-        (Some(_), Some(stated)) if ty.dtype.is_float() && stated.mean.len() > 1 => {
-            refuse("it has one mean and deviation for all channels", "add `--raw-pixels`")
+        (Some(_), Some(stated)) if ty.dtype.is_float() && is_per_channel(stated) => {
+            refuse("the channels differ in mean or deviation", "add `--raw-pixels`")
         }
         (None, Some(_)) if ty.rank() == 4 && ty.channels().fixed() == Some(1) => {
-            refuse("it takes no grey images", "run it with LiteRT, or give the model 3 channels")
+            refuse("the image is grey", "run it with LiteRT, or give the model 3 channels")
         }
         (None, _) if ty.rank() == 4 && ty.shape[1].fixed() == Some(3) => {
-            refuse("it takes no channels-first images", "add `--channels-last`")
+            refuse("the image is channels-first", "add `--channels-last`")
         }
         _ => None,
     }
