@@ -64,7 +64,7 @@ jobs:
         with:
           python-version: "3.11"
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --target "$TARGET"
-      - run: cargo test --locked --target "$TARGET"
+      - run: cargo test --locked --target "$TARGET" --workspace --exclude litesmith-python
 
       - name: Build the binary
         env:
@@ -90,7 +90,7 @@ jobs:
         run: |
           python -m pip install dist/*.whl
           .ci/smoke litesmith
-          python -I -c "import litesmith"
+          python -I .ci/smoke.py
       # One wheel serves every Python from 3.11 on.
       - uses: actions/setup-python@v6
         with:
@@ -98,7 +98,7 @@ jobs:
       - name: Try the wheel on the newest Python
         run: |
           python -m pip install dist/*.whl
-          python -I -c "import litesmith"
+          python -I .ci/smoke.py
 
       - uses: actions/upload-artifact@v4
         with:
