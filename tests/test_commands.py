@@ -98,6 +98,20 @@ def test_compare_measures_what_litert_does():
     litesmith("compare", "model", "model.tflite", "--min-sqnr", "90", status=1)
 
 
+def test_compare_gives_each_layers_statistics_and_grid():
+    x = normal(16, 6, 6, 3)
+    layer = save(lambda x: tf.nn.conv2d(x, FILTER, 1, "SAME"), x[:1])
+    np.save("data.npy", x)
+    flags = ["--calibration", "data.npy", "--io-type", "int8", "--input-range", "x0=-1,3"]
+    model = convert("--quantize", "int8", "--effort", "fast", *flags)
+    errors = np.array([model(x0=row)["y0"] - layer(tf.constant(row))["y0"] for row in x[:, None]])
+    (found,) = compare("model", "model.tflite", "--data", "data.npy", "--layers")["layers"]
+    grid = model.interpreter.get_output_details()[0]["quantization"]
+    assert (found["op"], found["scale"], found["zero_point"]) == ("conv", *grid)
+    figures = [found[key] for key in ("mean_error", "error_stddev", "mean_squared_error")]
+    assert figures == pytest.approx([errors.mean(), errors.std(), np.mean(errors**2)], rel=0.02)
+
+
 def test_compare_names_the_first_layer_that_differs():
     save(network, normal(1, 6, 6, 3))
     save(lambda x: network(x, FILTER * 1.1), normal(1, 6, 6, 3), path="other")

@@ -140,6 +140,15 @@ def test_an_op_stays_on_the_cpu_where_moving_it_costs_more():
         assert ("LOG_SOFTMAX" in convert("--target", "npu.toml,cpu").operators()) == stays
 
 
+def test_a_time_says_whose_costs_it_rests_on():
+    save(lambda x: tf.exp(x), ROWS)
+    device = 'version = 1\nname = "npu"\n[costs]\nmeasured = true\n[[kernel]]\nops = ["exp"]'
+    Path("npu.toml").write_text(device + '\ntypes = ["f32"]')
+    bases = {"cpu": "costs measured on one x86", "gpu": "estimated", "npu.toml": "measured costs"}
+    for target, basis in bases.items():
+        assert f"from {basis}" in litesmith("inspect", "model", "--target", target).stdout
+
+
 def test_ethos_u():
     def function(x):
         y = tf.nn.elu(tf.nn.conv2d(x, weights(3, 3, 4, 8) / 6, 1, "SAME"))

@@ -1,35 +1,13 @@
 //! What `inspect` and `compare` print, as text and as JSON.
 
-use indicatif::{DecimalBytes, HumanCount};
 use litesmith::ir::{Dim, Type};
-use litesmith::{Comparison, Deviation, Inspection};
+use litesmith::words::{
+    DecimalBytes, HumanCount, counted, placement_lines, plural, shown, type_text,
+};
+use litesmith::{Comparison, Deviation, Inspection, Layer};
 use serde_json::{Value, json};
 
 use crate::{metadata, placement};
-
-/// A name from a model must not be able to steer the terminal.
-pub fn shown(name: &str) -> String {
-    name.replace(char::is_control, "\u{fffd}")
-}
-
-pub fn sample_count(count: usize) -> String {
-    format!("{count} sample{}", if count == 1 { "" } else { "s" })
-}
-
-pub fn counted<K: std::fmt::Display>(counts: impl IntoIterator<Item = (K, usize)>) -> String {
-    let mut counts: Vec<(K, usize)> = counts.into_iter().collect();
-    counts.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
-    Vec::from_iter(
-        counts.iter().map(|(name, count)| format!("{} {name}", HumanCount(*count as u64))),
-    )
-    .join(", ")
-}
-
-/// Open sizes are `?`, as their symbols mean nothing to a user.
-fn type_text(ty: &Type) -> String {
-    let size = |size: &Dim| size.fixed().map_or(Dim::Unknown, Dim::Fixed);
-    ty.with_shape(ty.shape.iter().map(size)).to_string()
-}
 
 pub fn inspection(model: &Inspection, every_op: bool) -> String {
     let mut lines = vec![format!("{}, {}", model.format, DecimalBytes(model.bytes))];
@@ -58,7 +36,7 @@ pub fn inspection(model: &Inspection, every_op: bool) -> String {
         Err(obstacles) => format!("{target:10} {obstacles}"),
     });
     lines.extend(
-        placement::lines(&model.placement).iter().map(|(key, text)| format!("{key:10} {text}")),
+        placement_lines(&model.placement).iter().map(|(key, text)| format!("{key:10} {text}")),
     );
     lines.extend(
         model.oldest_runtime.iter().map(|release| format!("runtime    {release} or newer")),
@@ -106,14 +84,12 @@ pub fn inspection_json(model: &Inspection) -> Value {
 
 pub fn comparison(found: &Comparison, with_layers: bool) -> String {
     let mut lines =
-        vec![format!("signature {}, {}", shown(&found.signature), sample_count(found.samples))];
-    for (kind, rows) in [("layer", &found.layers), ("output", &found.outputs)] {
-        lines.extend(
-            rows.iter().map(|(name, error)| format!("  {kind:8} {}: {error}", shown(name))),
-        );
-    }
+        vec![format!("signature {}, {}", shown(&found.signature), plural(found.samples, "sample"))];
+    let line = |kind, name, error| format!("  {kind:8} {}: {error}", shown(name));
+    lines.extend(found.layers.iter().map(|layer| line("layer", &layer.name, layer.deviation)));
+    lines.extend(found.outputs.iter().map(|(name, error)| line("output", name, *error)));
     lines.extend(with_layers.then(|| match found.parting() {
-        Some((name, _)) => format!(
+        Some(Layer { name, .. }) => format!(
             "  the models part at {}, the first layer under {} dB",
             shown(name),
             found.min_sqnr
@@ -127,18 +103,33 @@ pub fn comparison(found: &Comparison, with_layers: bool) -> String {
 }
 
 /// JSON has no infinity, so the SQNR of equal values is null, as is the error of a stray NaN.
+fn deviation_json(name: &str, error: &Deviation) -> Value {
+    json!({
+        "name": name,
+        "equal": error.relative_noise() == 0.0,
+        "same_shape": error.misshapen == 0,
+        "sqnr_db": error.sqnr_db(),
+        "largest_error": error.largest,
+        "mean_error": error.mean_error(),
+        "error_stddev": error.error_stddev(),
+        "mean_squared_error": error.mean_squared_error(),
+        "elements": error.elements,
+        "differing": error.differing,
+    })
+}
+
 pub(crate) fn deviations_json(rows: &[(String, Deviation)]) -> Value {
-    Value::from_iter(rows.iter().map(|(name, error)| {
-        json!({
-            "name": name,
-            "equal": error.relative_noise() == 0.0,
-            "same_shape": error.misshapen == 0,
-            "sqnr_db": error.sqnr_db(),
-            "largest_error": error.largest,
-            "elements": error.elements,
-            "differing": error.differing,
-        })
-    }))
+    rows.iter().map(|(name, error)| deviation_json(name, error)).collect()
+}
+
+fn layer_json(layer: &Layer) -> Value {
+    let (mut json, (scale, zero_point)) =
+        (deviation_json(&layer.name, &layer.deviation), layer.grid.unzip());
+    json["op"] = layer.op.into();
+    json["scale"] = scale.into();
+    json["zero_point"] = zero_point.into();
+    json["rescaled"] = layer.rescaled.into();
+    json
 }
 
 pub fn comparison_json(found: &Comparison) -> Value {
@@ -146,7 +137,7 @@ pub fn comparison_json(found: &Comparison) -> Value {
         "signature": found.signature,
         "samples": found.samples,
         "outputs": deviations_json(&found.outputs),
-        "layers": deviations_json(&found.layers),
-        "parts_at": found.parting().map(|(name, _)| name),
+        "layers": Value::from_iter(found.layers.iter().map(layer_json)),
+        "parts_at": found.parting().map(|layer| &layer.name),
     })
 }

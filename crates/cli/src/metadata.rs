@@ -3,7 +3,7 @@
 use litesmith::{Description, Diagnostic, Meaning};
 use serde_json::{Value, json};
 
-use crate::describe::shown;
+use litesmith::words::shown;
 
 const LABELS_SHOWN: usize = 3;
 

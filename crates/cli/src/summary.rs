@@ -1,15 +1,14 @@
 //! The few lines that end a conversion.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
-use indicatif::DecimalBytes;
 use litesmith::ir::{Origin, Type};
+use litesmith::words::{DecimalBytes, placement_lines, plural, shown, tallied};
 use litesmith::{Assessment, InputRange, MicroNeeds, Run, Summary};
 
 use serde_json::{Value, json};
 
-use crate::describe::{comparison_json, counted, deviations_json, sample_count, shown};
+use crate::describe::{comparison_json, deviations_json};
 use crate::{metadata, placement};
 
 pub fn describe(summary: &Summary) -> String {
@@ -25,19 +24,17 @@ pub fn describe(summary: &Summary) -> String {
         summary.oldest_runtime.iter().map(|release| format!("  runtime  {release} or newer")),
     );
     lines.extend(summary.micro.iter().map(describe_arena));
-    let placed = summary.placement.iter().flat_map(placement::lines);
+    let placed = summary.placement.iter().flat_map(placement_lines);
     lines.extend(placed.map(|(key, text)| format!("  {key:8} {text}")));
     for InputRange { input, samples, min, max } in &summary.calibration {
         lines.push(format!(
             "  input    {}: {min:?} to {max:?} in {}",
             shown(input),
-            sample_count(*samples)
+            plural(*samples, "sample")
         ));
     }
-    let mut counts = BTreeMap::new();
-    summary.float_ops.iter().for_each(|(op, _)| *counts.entry(op).or_insert(0) += 1);
-    if !counts.is_empty() {
-        lines.push(format!("  float    {}", counted(counts)));
+    if !summary.float_ops.is_empty() {
+        lines.push(format!("  float    {}", tallied(summary.float_ops.iter().map(|(op, _)| op))));
     }
     if !summary.widened.is_empty() {
         lines.push(format!("  widened  {}", shown(&summary.widened.join(", "))));
@@ -49,7 +46,7 @@ pub fn describe(summary: &Summary) -> String {
             format!(
                 "  output   {}: {error}, on {}",
                 shown(&(scope.clone() + name)),
-                sample_count(*samples)
+                plural(*samples, "sample")
             )
         }));
     }

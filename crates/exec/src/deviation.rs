@@ -8,11 +8,21 @@ use litesmith_ir::{DType, Tensor};
 pub struct Deviation {
     signal: f64,
     noise: f64,
+    /// Of found less expected.
+    sum: f64,
     pub largest: f64,
     pub elements: usize,
     pub differing: usize,
     /// Tensors that had another shape than expected, and so were not compared.
     pub misshapen: usize,
+}
+
+/// A complex number is two.
+pub(crate) fn numbers(tensor: &Tensor) -> Vec<f64> {
+    match tensor.dtype() {
+        DType::C64 => tensor.reinterpreted(DType::F32, &[2 * tensor.len()]).to_f64s(),
+        _ => tensor.to_f64s(),
+    }
 }
 
 impl Deviation {
@@ -22,10 +32,7 @@ impl Deviation {
             self.misshapen += 1;
             return;
         }
-        let [expected, found] = [expected, found].map(|tensor| match tensor.dtype() {
-            DType::C64 => tensor.reinterpreted(DType::F32, &[2 * tensor.len()]).to_f64s(),
-            _ => tensor.to_f64s(),
-        });
+        let [expected, found] = [expected, found].map(numbers);
         expected.into_iter().zip(found).for_each(|(expected, found)| self.add_one(expected, found));
     }
 
@@ -36,8 +43,23 @@ impl Deviation {
             let error = Some((expected - found).abs()).filter(|error| !error.is_nan());
             let error = error.unwrap_or(f64::INFINITY);
             (self.noise, self.largest) = (self.noise + error * error, self.largest.max(error));
+            self.sum += found - expected;
             self.differing += 1;
         }
+    }
+
+    /// Positive if the numbers that were found are too large.
+    pub fn mean_error(&self) -> f64 {
+        self.sum / self.elements.max(1) as f64
+    }
+
+    pub fn mean_squared_error(&self) -> f64 {
+        self.noise / self.elements.max(1) as f64
+    }
+
+    /// The standard deviation of the errors.
+    pub fn error_stddev(&self) -> f64 {
+        (self.mean_squared_error() - self.mean_error().powi(2)).abs().sqrt()
     }
 
     /// The power of the error over that of the signal.

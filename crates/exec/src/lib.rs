@@ -2,17 +2,20 @@
 
 mod deviation;
 mod edges;
+mod histogram;
 mod integer;
 mod layers;
 mod lockstep;
 mod program;
+pub mod relevance;
 mod session;
 mod simulate;
 mod step;
 
 pub use deviation::Deviation;
 pub use edges::{from_edge, to_edge};
-pub use layers::{Layers, RESCALED};
+pub use histogram::Histogram;
+pub use layers::{Layer, Layers, RESCALED, named_values};
 use litesmith_ir::{Graph, Machine, Result, Tensor};
 use litesmith_kernels::Cpu;
 pub use lockstep::Lockstep;

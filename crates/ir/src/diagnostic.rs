@@ -88,6 +88,10 @@ impl Diagnostic {
         &self.0.message
     }
 
+    pub fn notes(&self) -> &[String] {
+        &self.0.notes
+    }
+
     /// One report of many obstacles, so that a user learns of all of them in one run. Those with
     /// the same message share a line.
     pub fn listing(headline: impl Into<String>, obstacles: &[Self]) -> Self {

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use litesmith_exec::{Deviation, Layers, Session};
+use litesmith_exec::{Deviation, Layer, Layers, Session};
 use litesmith_ir::{Function, Machine, Module, Tensor, Type, ensure, error};
 use litesmith_kernels::Cpu;
 use litesmith_optimize::make_channels_last;
-use litesmith_quantize::{POOR_SQNR_DB, Samples};
+use litesmith_quantize::{POOR_SQNR_DB, Samples, spread};
 
 use crate::data::{Dataset, from_edge, random_inputs, to_edge};
 use crate::threads::on_threads;
@@ -40,14 +40,14 @@ pub struct Comparison {
     pub samples: usize,
     pub outputs: Vec<(String, Deviation)>,
     /// In the first model's order.
-    pub layers: Vec<(String, Deviation)>,
+    pub layers: Vec<Layer>,
     pub min_sqnr: f64,
 }
 
 impl Comparison {
     /// The first layer at which the models part.
-    pub fn parting(&self) -> Option<&(String, Deviation)> {
-        self.layers.iter().find(|(_, deviation)| deviation.sqnr_db() < self.min_sqnr)
+    pub fn parting(&self) -> Option<&Layer> {
+        self.layers.iter().find(|layer| layer.deviation.sqnr_db() < self.min_sqnr)
     }
 }
 
@@ -117,15 +117,17 @@ pub(crate) fn compare_modules(
     options: &CompareOptions,
 ) -> Result<Vec<Comparison>> {
     let each = |(ours, theirs): (usize, usize)| {
-        let sessions =
-            [Session::new(a, &a.functions[ours])?, Session::new(b, &b.functions[theirs])?];
-        compare_sessions(sessions, options)
+        compare_functions([a, b], [&a.functions[ours], &b.functions[theirs]], options)
     };
     paired(a, b)?.into_iter().map(each).collect()
 }
 
-fn compare_sessions([mut a, mut b]: [Session; 2], options: &CompareOptions) -> Result<Comparison> {
-    let (first, second) = (a.function, b.function);
+fn compare_functions(
+    modules: [&Module; 2],
+    [first, second]: [&Function; 2],
+    options: &CompareOptions,
+) -> Result<Comparison> {
+    let (mut a, mut b) = (Session::new(modules[0], first)?, Session::new(modules[1], second)?);
     let inputs = matched("inputs", &second.input_names, &first.input_names)?;
     let outputs = matched("outputs", &first.output_names, &second.output_names)?;
     let edges = [Edges::of(first, second), Edges::of(second, first)];
@@ -134,48 +136,49 @@ fn compare_sessions([mut a, mut b]: [Session; 2], options: &CompareOptions) -> R
         .as_ref()
         .map(|data| Dataset::open(data, first, &options.images))
         .transpose()?;
-    let available = data.as_ref().map_or(RANDOM_SAMPLES, Samples::count);
-    let samples = options
-        .samples
-        .map_or(available, |most| if data.is_some() { most.min(available) } else { most });
+    // These are the samples that quantization is assessed on, if they are as many.
+    let indices = match &data {
+        Some(data) => spread(data.count(), options.samples.unwrap_or(usize::MAX), true),
+        None => (0..options.samples.unwrap_or(RANDOM_SAMPLES)).collect(),
+    };
 
-    let (mut machine, mut deviations) =
-        (Machine::new(Cpu::threaded()), vec![Deviation::default(); outputs.len()]);
-    let mut layers =
-        if options.layers { Layers::new(&first.graph, &second.graph) } else { Layers::default() };
-    for index in 0..samples {
-        let candidates: Vec<Vec<Tensor>> = match &data {
-            Some(data) => vec![data.reals(index * available / samples, &mut machine.pool)?],
-            None => random_inputs(first, index as u64).collect(),
-        };
-        let mut outcome = Err(error!("there are no inputs"));
-        for reals in candidates {
-            let reordered = inputs.iter().map(|&place| reals[place].clone()).collect();
-            let expected = call(&mut a, &edges[0], reals, &mut machine, &mut layers.expecting());
-            outcome = expected.and_then(|expected| {
-                Ok((
-                    expected,
-                    call(&mut b, &edges[1], reordered, &mut machine, &mut layers.checking())?,
-                ))
-            });
-            if outcome.is_ok() {
-                break;
+    let mut machine = Machine::new(Cpu::threaded());
+    let mut run_all = |layers: &mut Layers| -> Result<Vec<Deviation>> {
+        let mut deviations = vec![Deviation::default(); outputs.len()];
+        a.reset(modules[0]);
+        b.reset(modules[1]);
+        for &index in &indices {
+            let candidates: Vec<Vec<Tensor>> = match &data {
+                Some(data) => vec![data.reals(index, &mut machine.pool)?],
+                None => random_inputs(first, index as u64).collect(),
+            };
+            let mut run_both = |reals: Vec<Tensor>| -> Result<_> {
+                let (machine, reordered) =
+                    (&mut machine, inputs.iter().map(|&place| reals[place].clone()).collect());
+                let expected = call(&mut a, &edges[0], reals, machine, &mut layers.expecting())?;
+                Ok((expected, call(&mut b, &edges[1], reordered, machine, &mut layers.checking())?))
+            };
+            let mut outcome = Err(error!("there are no inputs"));
+            for reals in candidates {
+                outcome = outcome.or_else(|_| run_both(reals));
+            }
+            let help = "the inputs were random numbers; real data may suit the model better";
+            let (expected, found) = outcome.map_err(|error| error.help_if(data.is_none(), help))?;
+            for ((own, expected), &place) in deviations.iter_mut().zip(&expected).zip(&outputs) {
+                own.add(expected, &found[place]);
             }
         }
-        let (expected, found) = outcome.map_err(|error| {
-            error.help_if(
-                data.is_none(),
-                "the inputs were random numbers; real data may suit the model better",
-            )
-        })?;
-        for ((deviation, expected), &place) in deviations.iter_mut().zip(&expected).zip(&outputs) {
-            deviation.add(expected, &found[place]);
-        }
+        Ok(deviations)
+    };
+    let mut layers = if options.layers { Layers::new(first, second) } else { Layers::default() };
+    let mut deviations = run_all(&mut layers)?;
+    if layers.end_rehearsal() {
+        deviations = run_all(&mut layers)?;
     }
     let rounds = first.graph.is_quantized() || second.graph.is_quantized();
     Ok(Comparison {
         signature: first.name().into(),
-        samples,
+        samples: indices.len(),
         outputs: first.output_names.iter().cloned().zip(deviations).collect(),
         layers: layers.finish(),
         min_sqnr: options.min_sqnr.unwrap_or(if rounds { POOR_SQNR_DB } else { FLOAT_SQNR_DB }),

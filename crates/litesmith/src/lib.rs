@@ -29,12 +29,13 @@ mod source;
 mod threads;
 mod unfold;
 mod verify;
+pub mod words;
 mod writing;
 
 pub use compare::{CompareOptions, Comparison, compare};
 pub use data::{Batch, Batches, Data, ImageFit, Images, Spool, from_numpy, to_numpy};
 pub use inspect::{Inspection, Signature, inspect};
-pub use litesmith_exec::Deviation;
+pub use litesmith_exec::{Deviation, Histogram, Layer};
 pub use litesmith_ir as ir;
 pub use litesmith_ir::events::{Event, Listener};
 pub use litesmith_ir::{Constant, Diagnostic, Fault, Interrupt, Result, Selection, Tensor};

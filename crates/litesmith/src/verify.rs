@@ -52,8 +52,8 @@ pub(crate) fn verify(
     {
         error = error.note(format!("output `{output}` of `{}`: {deviation}", wrong.signature));
     }
-    if let Some((layer, _)) = wrong.parting() {
-        error = error.note(format!("the two part at `{layer}`"));
+    if let Some(layer) = wrong.parting() {
+        error = error.note(format!("the two part at `{}`", layer.name));
     }
     Err(error
         .help("unless the model magnifies rounding, this is a bug in litesmith; please report it"))

@@ -13,7 +13,8 @@ use crate::rebuild::{Rebuilt, grid_of};
 use crate::sensitivity::Probe;
 
 /// The error that one product alone causes in the outputs, relative to their power.
-pub(crate) struct Blame {
+#[derive(Clone)]
+pub struct Blame {
     pub name: String,
     pub op: &'static str,
     pub noise: f64,

@@ -9,11 +9,13 @@ use litesmith_target::Target;
 use crate::assess::Reference;
 use crate::rebuild::SharedWeights;
 use crate::trials::{Attempt, Trials};
-use crate::{Assessment, POOR_SQNR_DB, Samples, Settings, Survey, widen};
+use crate::{Assessment, Blame, POOR_SQNR_DB, Samples, Settings, Survey, widen};
 
 pub struct Job<'a> {
     /// Its recipe gains the layers that were widened.
     pub settings: Settings,
+    /// Whether to find what each layer costs the outputs, which changes no result.
+    pub blames: bool,
     pub(crate) module: &'a Module,
     pub(crate) target: &'a Target,
     pub(crate) listener: &'a Listener<'a>,
@@ -25,6 +27,8 @@ pub struct Outcome {
     /// Empty without samples.
     pub assessment: Assessment,
     pub widened: Vec<String>,
+    /// The guiltiest first, if the job blames and there are samples.
+    pub blamed: Vec<Blame>,
 }
 
 impl<'a> Job<'a> {
@@ -45,7 +49,7 @@ impl<'a> Job<'a> {
             });
             shared.filters.extend(own.into_iter().filter(|filter| !seen.insert(filter.clone())));
         }
-        Self { settings, module, target, listener, shared }
+        Self { settings, blames: false, module, target, listener, shared }
     }
 
     /// `survey` is of the `samples`, if there are any.
@@ -70,8 +74,12 @@ impl<'a> Job<'a> {
             }
             _ => (),
         }
+        let blamed = match self.blames && samples.is_some() {
+            true => trials.blame(&attempt, widen::BLAMED_ON)?,
+            false => Vec::new(),
+        };
         let Attempt { recipe, graph, shared, assessment, widened, .. } = attempt;
         (self.settings.recipe, self.shared) = (recipe, shared);
-        Ok(Outcome { graph, assessment, widened })
+        Ok(Outcome { graph, assessment, widened, blamed })
     }
 }

@@ -31,11 +31,13 @@ mod trials;
 mod widen;
 
 pub use assess::{Assessment, POOR_SQNR_DB};
+pub use blame::Blame;
 pub use job::{Job, Outcome};
 pub use prepare::prepare;
 pub use recipe::Recipe;
 pub use rotate::rotate;
-pub use samples::{Samples, WithState};
+pub use samples::{Samples, WithState, spread};
 pub use settings::{Effort, IoType, Quantize, Quirks, Settings};
 pub use statistics::{SavedStatistics, Statistics};
 pub use survey::{Survey, survey};
+pub use widen::widened_recipe;

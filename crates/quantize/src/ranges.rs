@@ -1,5 +1,6 @@
 //! Chooses the range that each tensor's grid should cover.
 
+use litesmith_exec::relevance::{EVERYTHING, LEAST_SCORE, saturates, unsaturated};
 use litesmith_ir::ops::*;
 use litesmith_ir::{DType, Graph, Node, Value};
 use litesmith_kernels::reduce::Extremes;
@@ -8,11 +9,8 @@ use crate::grids;
 use crate::plan::{Plan, real_operands, trained_grid};
 use crate::roles::{Role, role};
 
-const EVERYTHING: Extremes = between(f32::NEG_INFINITY, f32::INFINITY);
 /// A score this far below another gets a share of a softmax that no grid can show.
 const HOPELESS_SCORE: f32 = 16.0;
-/// A constant below this, on its way to a softmax, is a mask.
-const LEAST_SCORE: f32 = -5000.0;
 
 pub(crate) const fn between(min: f32, max: f32) -> Extremes {
     Extremes { min, max, finite: true }
@@ -294,29 +292,4 @@ fn least_result(kind: UnaryKind) -> Option<f32> {
         UnaryKind::Elu => Some(-1.0),
         _ => None,
     }
-}
-
-fn saturates(kind: UnaryKind) -> bool {
-    use UnaryKind::*;
-    kind.as_activation().is_some()
-        || matches!(kind, Logistic | Tanh | Silu | HardSwish | Gelu | GeluTanh | Elu)
-}
-
-/// The bounds beyond which a function, whose result has so many `steps` over `span`, is flat to
-/// within a part of a step. An end where it does not flatten has no bound.
-fn unsaturated(kind: UnaryKind, span: Extremes, steps: f64) -> Extremes {
-    /// Every activation has flattened this far out.
-    const FAR: f64 = 32.0;
-    const POINTS: u32 = 512;
-    if span.min > span.max || !span.finite {
-        return EVERYTHING;
-    }
-    let values = [span.min, 0.0, span.max].map(|x| kind.of(x.into()));
-    let height = values.into_iter().fold(0.0, |height: f64, y| height.max(y.abs()));
-    let bound = |far: f64| {
-        let is_flat = |x: &f64| (kind.of(*x) - kind.of(2.0 * far)).abs() <= height / steps / 4.0;
-        let points = (0..=POINTS).rev().map(|point| far * f64::from(point) / f64::from(POINTS));
-        points.take_while(is_flat).last().unwrap_or(far * f64::INFINITY) as f32
-    };
-    between(bound(-FAR), bound(FAR))
 }

@@ -30,7 +30,7 @@ pub trait Samples: Sync {
 }
 
 /// At most `most` indices, evenly spread over `0..count`, from the start or from the end.
-pub(crate) fn spread(count: usize, most: usize, from_end: bool) -> Vec<usize> {
+pub fn spread(count: usize, most: usize, from_end: bool) -> Vec<usize> {
     let (taken, end) = (most.min(count), usize::from(from_end));
     (0..taken).map(|place| (place + end) * count / taken - end).collect()
 }

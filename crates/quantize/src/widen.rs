@@ -7,7 +7,7 @@ use crate::trials::{Attempt, Trials};
 use crate::{Quantize, Recipe, Settings};
 
 /// Blame is measured on this many samples.
-const BLAMED_ON: usize = 8;
+pub(crate) const BLAMED_ON: usize = 8;
 
 /// The modes that a layer may be given instead, the cheapest first. On a processor floats are
 /// quicker than int16, which XNNPACK lacks.
@@ -24,6 +24,12 @@ fn widened(recipe: &Recipe, layers: &[Blame], mode: Quantize) -> Recipe {
     let mut recipe = recipe.clone();
     layers.iter().for_each(|layer| recipe.set_mode(&layer.name, layer.op, mode));
     recipe
+}
+
+/// The mode that would give these layers more bits, and the text of the recipe that does so.
+pub fn widened_recipe(settings: &Settings, layers: &[Blame]) -> Option<(Quantize, String)> {
+    let &mode = wider_modes(settings).first()?;
+    Some((mode, widened(&settings.recipe, layers, mode).to_toml()))
 }
 
 /// Those come first that remove most noise for what they would add: time above all, then bytes, and

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use litesmith_ir::{Diagnostic, Graph, Module, Node, Origin};
+use litesmith_ir::{Diagnostic, Graph, Module, Node, Origin, error};
 
 use crate::Target;
 use crate::device::Device;
@@ -30,6 +30,8 @@ pub struct Placement {
     pub nanoseconds: f64,
     /// Whether every cost that went into the time was measured.
     pub measured: bool,
+    /// Whether any came from a device other than the runtime's own processor.
+    beyond_host: bool,
 }
 
 impl Target {
@@ -59,7 +61,42 @@ pub(crate) fn first_acceptor(devices: &[Device], graph: &Graph, node: Node) -> O
     })
 }
 
+impl Placed {
+    pub fn device_name(&self) -> &str {
+        self.device.as_deref().unwrap_or("nothing")
+    }
+}
+
 impl Placement {
+    /// Has a note for each reason why a device passes ops over.
+    pub fn fallbacks(&self) -> Diagnostic {
+        let mut all = Vec::new();
+        for Placed { passed_over, origin, .. } in &self.ops {
+            let each = |(device, why): &(_, Diagnostic)| error!("{device} has {}", why.message());
+            all.extend(passed_over.iter().map(|reason| each(reason).at(origin)));
+        }
+        Diagnostic::listing("some ops fall back", &all)
+    }
+
+    /// Likewise for each reason why a device may compute ops wrongly.
+    pub fn doubts(&self) -> Diagnostic {
+        let doubt = |placed: &Placed| {
+            let (device, why) = (placed.device_name(), placed.doubt.as_ref()?.message());
+            Some(error!("{device} may give wrong numbers, as it has {why}").at(&placed.origin))
+        };
+        let all = Vec::from_iter(self.ops.iter().filter_map(doubt));
+        Diagnostic::listing("some ops may be wrong", &all)
+    }
+
+    /// What the time rests on.
+    pub fn basis(&self) -> &'static str {
+        match (self.measured, self.beyond_host) {
+            (false, _) => "estimated costs",
+            (true, false) => "costs measured on one x86 core",
+            (true, true) => "measured costs",
+        }
+    }
+
     fn add(&mut self, graph: &Graph, devices: &[Device]) {
         let host = devices.len() - 1;
         // For each value: the device that holds it, and how many handovers must come before it.
@@ -100,6 +137,7 @@ impl Placement {
             };
             self.nanoseconds += placed.nanoseconds;
             self.measured &= costs.measured;
+            self.beyond_host |= !devices[index].is_host();
             self.ops.push(placed);
             op.written_regions().iter().for_each(|region| self.add(region, devices));
         }
