@@ -2,12 +2,15 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use litesmith_exec::relevance::EVERYTHING;
 use litesmith_exec::{Program, RESCALED};
 use litesmith_ir::ops::{Dequantize, Quantize};
 use litesmith_ir::{Builder, DType, Graph, Machine, Node, Result, Tensor, Value, Values};
 use litesmith_kernels::Cpu;
+use litesmith_kernels::reduce::Extremes;
 use rayon::prelude::*;
 
+use crate::grids::reach;
 use crate::plan::Plan;
 use crate::rebuild::{Rebuilt, grid_of};
 use crate::sensitivity::Probe;
@@ -36,12 +39,14 @@ pub(crate) fn blame<'a>(
         |&&(_, new): &&(Node, Value)| graph.use_count(new) > 0 && graph.producer(new).is_some();
     let alone = |&(node, new): &(Node, Value)| {
         let (alone, operands) = isolated(float, node, (graph, new), is_fitted)?;
-        Ok((float.results(node)[0], (Program::new(&alone)?, operands)))
+        let ends =
+            grid_of(graph, new).map_or(EVERYTHING, |own| reach(own.dtype, &own.quantization));
+        Ok((float.results(node)[0], (Program::new(&alone)?, operands, ends)))
     };
     let layers: BTreeMap<Value, _> =
         products.par_iter().filter(is_kept).map(alone).collect::<Result<_>>()?;
     let results = Vec::from_iter(layers.keys().copied());
-    let operands = Vec::from_iter(layers.values().flat_map(|(_, operands)| operands).copied());
+    let operands = Vec::from_iter(layers.values().flat_map(|(_, operands, _)| operands).copied());
     let probe = Probe::new(
         float,
         plan.statistics,
@@ -52,13 +57,13 @@ pub(crate) fn blame<'a>(
         let ([mut outer, mut inner], mut effects) =
             ([(); 2].map(|()| Machine::new(Cpu::serial())), HashMap::new());
         probe.run(inputs.to_vec(), index, &mut outer, |result, gradient, forward| {
-            let (alone, operands) = &layers[&result];
+            let (alone, operands, ends) = &layers[&result];
             let inputs = operands.iter().map(|&operand| forward.get(operand).cloned());
             if let Some((inputs, exact)) = inputs.collect::<Option<_>>().zip(forward.get(result)) {
                 let found = alone
                     .run(inputs, &mut inner, &mut ())
                     .expect("the float layer has run on these");
-                effects.insert(result, effect(exact, &found[0], gradient, is_fitted));
+                effects.insert(result, effect(exact, &found[0], gradient, *ends, is_fitted));
             }
         })?;
         Ok(effects)
@@ -90,7 +95,13 @@ pub(crate) fn blame<'a>(
 
 /// Errors within a channel may well add up. Those of different channels are taken not to, which
 /// makes one run as telling as many.
-fn effect(exact: &Tensor, found: &Tensor, gradient: &Tensor, without_mean: bool) -> f64 {
+fn effect(
+    exact: &Tensor,
+    found: &Tensor,
+    gradient: &Tensor,
+    ends: Extremes,
+    without_mean: bool,
+) -> f64 {
     let channels = exact.shape().last().map_or(1, |&channels| channels.max(1));
     // Of errors times gradients, of errors, and of gradients.
     let [mut products, mut errors, mut gradients] = [(); 3].map(|()| vec![0.0; channels]);
@@ -99,9 +110,12 @@ fn effect(exact: &Tensor, found: &Tensor, gradient: &Tensor, without_mean: bool)
     for ((exact, found), gradient) in exacts.zip(found).zip(gradient) {
         for at in 0..channels {
             let error = found[at] - exact[at];
+            // Fitting does not take up what is clipped at the grid's ends. In the flat part of an
+            // activation that is large, and as a mean it would be charged to the other numbers.
+            let unclipped = found[at] - exact[at].clamp(ends.min, ends.max);
             (products[at], errors[at], gradients[at]) = (
                 products[at] + error * gradient[at],
-                errors[at] + error,
+                errors[at] + unclipped,
                 gradients[at] + gradient[at],
             );
         }

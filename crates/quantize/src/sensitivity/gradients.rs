@@ -42,9 +42,14 @@ impl<'a> Backward<'a> {
         let last = [b.rank(y).saturating_sub(1)];
         let wide = match self.op {
             Op::Unary(Unary { kind, .. }) if kind.as_activation().is_some() => g,
-            Op::Binary(Binary { kind: BinaryKind::Add, .. })
-            | Op::FakeQuantize(_)
-            | Op::BroadcastTo(_) => g,
+            Op::Binary(Binary { kind: BinaryKind::Add, .. }) | Op::BroadcastTo(_) => g,
+            // Rounding passes errors on, but clipping does not.
+            Op::FakeQuantize(FakeQuantize { ref to, .. }) if to.quantization.is_per_tensor() => {
+                let ends = crate::grids::reach(to.dtype, &to.quantization);
+                let [low, high] = [ends.min, ends.max].map(f64::from);
+                b.build(g * is_positive(((x - low) * (high - x)).at_least(0.0)))?
+            }
+            Op::FakeQuantize(_) => g,
             Op::Binary(Binary { kind: BinaryKind::Mul, lhs, rhs, .. }) => {
                 b.build(g * [rhs, lhs][index])?
             }
