@@ -99,6 +99,9 @@ pub struct Conversion {
     /// Read the written file back, and check that it computes what the source does
     #[arg(long)]
     verify: bool,
+    /// Write a page on the result's size, error and placement, and what to try next
+    #[arg(long, value_name = "FILE.html")]
+    report: Option<PathBuf>,
     #[command(flatten)]
     devices: Devices,
     #[command(flatten)]
@@ -276,6 +279,9 @@ pub struct Compare {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+    /// Write a page on OTHER's size, error and placement
+    #[arg(long, value_name = "FILE.html")]
+    report: Option<PathBuf>,
     #[command(flatten)]
     threads: Threads,
 }
@@ -358,6 +364,7 @@ impl Conversion {
             },
             channels_last: self.channels_last,
             verify: self.verify,
+            report: self.report.clone(),
             threads: self.threads.count(),
         }
     }
@@ -402,6 +409,7 @@ impl Compare {
             images: self.images.images(),
             samples: self.samples.map(|count| count as usize),
             layers: self.layers,
+            report: self.report.clone(),
             min_sqnr: self.min_sqnr.map(f64::from),
             threads: self.threads.count(),
         }

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use litesmith_ir::ops::{Normalize, NormalizeKind, Unary, UnaryKind};
+use litesmith_ir::ops::{Normalize, NormalizeKind, Pool, PoolKind, Unary, UnaryKind};
 use litesmith_ir::{Graph, Op};
 use litesmith_kernels::reduce::Extremes;
 
@@ -42,6 +42,13 @@ impl Relevant {
                     Self { is_score: true, ..Self::ALL }
                 }
                 Op::Binary(_) | Op::Select(_) => Self { bounds: EVERYTHING, ..wanted },
+                // The greatest of some numbers can as well be clamped before it is picked.
+                Op::Pool(Pool { kind: PoolKind::Max, .. }) => {
+                    let Extremes { min, max, .. } = wanted.bounds;
+                    let [min, max] =
+                        [min, max].map(|end| end.clamp(op.clamp().low, op.clamp().high));
+                    Self { bounds: Extremes { min, max, finite: true }, ..Self::ALL }
+                }
                 Op::Quantize(_) | Op::Dequantize(_) => wanted,
                 _ if op.only_moves() => wanted,
                 _ => Self::ALL,

@@ -1,6 +1,6 @@
 //! Runs two models on the same inputs, and measures how their results differ.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use litesmith_exec::{Deviation, Layer, Layers, Session};
 use litesmith_ir::{Function, Machine, Module, Tensor, Type, ensure, error};
@@ -9,8 +9,10 @@ use litesmith_optimize::make_channels_last;
 use litesmith_quantize::{POOR_SQNR_DB, Samples, spread};
 
 use crate::data::{Dataset, from_edge, random_inputs, to_edge};
+use crate::report::Report;
+use crate::source::Source;
 use crate::threads::on_threads;
-use crate::{Data, Images, Result, Selection, run_pass, source};
+use crate::{Data, Images, Result, Selection, Target, passes, run_pass, source};
 
 /// Without data, this many seeded samples are drawn.
 const RANDOM_SAMPLES: usize = 4;
@@ -30,6 +32,8 @@ pub struct CompareOptions {
     /// The SQNR under which a layer counts as different. The default depends on whether a model
     /// is quantized.
     pub min_sqnr: Option<f64>,
+    /// Also write an HTML page on the second model's size, error and placement.
+    pub report: Option<PathBuf>,
     pub threads: Option<usize>,
 }
 
@@ -53,21 +57,39 @@ impl Comparison {
 
 /// `expected` gives the reference values.
 pub fn compare(expected: &Path, found: &Path, options: &CompareOptions) -> Result<Vec<Comparison>> {
+    let report = Report::of_comparison([expected, found], options)?;
+    let how = CompareOptions { layers: options.layers || report.is_some(), ..options.clone() };
     on_threads(options.threads, || {
-        let mut modules = source::read_both([expected, found], &options.selection)?;
-        for (ours, theirs) in paired(&modules[0], &modules[1])? {
+        let [(_, first), (kind, second)] = source::read_both([expected, found], &how.selection)?;
+        let as_written = (report.is_some() && kind == Source::Tflite).then(|| second.clone());
+        let (pairs, mut modules) = (paired(&first, &second)?, [first, second]);
+        let ops = modules.each_ref().map(Module::op_count);
+        for &(ours, theirs) in &pairs {
             let [a, b] = &mut modules;
             let (a, b) = (&mut a.functions[ours], &mut b.functions[theirs]);
             if !edges_agree(a, b) {
                 make_channels_last(a).and(make_channels_last(b))?;
             }
         }
-        // Layers are alike only after the same rewrites.
-        for module in modules.iter_mut().filter(|_| options.layers) {
-            run_pass(module, "execute", &mut |_| ())?;
+        modules.iter_mut().filter(|_| how.layers).try_for_each(align_layers)?;
+        let mut compared = compare_modules(&modules[0], &modules[1], &how)?;
+        if let Some(report) = &report {
+            let [_, mut running] = modules;
+            match as_written {
+                Some(written) => running = written,
+                None => passes::fit(&mut running, &Target::cpu())?,
+            }
+            let compared = pairs.iter().map(|pair| pair.1).zip(&compared).collect();
+            report.write_comparison([expected, found], ops, &running, compared, options)?;
         }
-        compare_modules(&modules[0], &modules[1], options)
+        compared.iter_mut().filter(|_| !options.layers).for_each(|each| each.layers.clear());
+        Ok(compared)
     })
+}
+
+/// Layers are alike only after the same rewrites, in the order in which a conversion makes them.
+pub(crate) fn align_layers(module: &mut Module) -> Result<()> {
+    ["optimize", "execute"].into_iter().try_for_each(|pass| run_pass(module, pass, &mut |_| ()))
 }
 
 /// The indices of the functions that answer to the same signature, or that are the only ones.

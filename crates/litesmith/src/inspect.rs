@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
-use litesmith_ir::{Module, Type};
+use litesmith_ir::{Constant, Graph, Module, Type, Value};
 use litesmith_target::Target;
 use litesmith_tflite::Planner;
 
@@ -103,20 +103,23 @@ fn signatures(module: &Module) -> Vec<Signature> {
     signatures
 }
 
+/// The constant that a value is, and the name of its stored type. Plain indices are no weights,
+/// but shapes and axes.
+pub(crate) fn stored_weights(graph: &Graph, value: Value) -> Option<(&Constant, String)> {
+    let ty = graph.type_of(value);
+    let constant = graph.constant(value).filter(|_| ty.is_quantized() || !ty.dtype.is_index())?;
+    let bits = ty.quantization.as_ref().and_then(|grid| grid.bits);
+    Some((constant, bits.map_or_else(|| ty.dtype.to_string(), |bits| format!("i{bits}"))))
+}
+
 fn contents(module: &Module) -> (BTreeMap<&'static str, usize>, BTreeMap<String, usize>) {
     let (mut ops, mut weights, mut seen) = (BTreeMap::new(), BTreeMap::new(), HashSet::new());
     for function in &module.functions {
         function.graph.walk(&mut |graph, node| {
             *ops.entry(graph.op_of(node).name()).or_default() += 1;
             for operand in graph.op_of(node).operands() {
-                let ty = graph.type_of(operand);
-                // Plain indices are shapes and axes.
-                let constant =
-                    graph.constant(operand).filter(|_| ty.is_quantized() || !ty.dtype.is_index());
-                if let Some(constant) = constant.filter(|&constant| seen.insert(constant.clone())) {
-                    let bits = ty.quantization.as_ref().and_then(|grid| grid.bits);
-                    let stored =
-                        bits.map_or_else(|| ty.dtype.to_string(), |bits| format!("i{bits}"));
+                let found = stored_weights(graph, operand);
+                if let Some((constant, stored)) = found.filter(|own| seen.insert(own.0.clone())) {
                     *weights.entry(stored).or_default() += constant.len();
                 }
             }

@@ -24,6 +24,7 @@ mod output;
 mod passes;
 mod pipeline;
 mod quantizing;
+mod report;
 mod run;
 mod source;
 mod threads;

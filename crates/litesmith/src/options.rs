@@ -49,6 +49,8 @@ pub struct Options {
     pub quirks: Quirks,
     /// Read the file back and run it beside the source, before it replaces the output.
     pub verify: bool,
+    /// Also write an HTML page on the result's size, error and placement.
+    pub report: Option<PathBuf>,
     /// By default, one for each core. The output does not depend on it.
     pub threads: Option<usize>,
 }

@@ -65,6 +65,15 @@ impl Output {
         Ok(output)
     }
 
+    /// Whether this is the file `other`, or is inside that folder. Neither needs to exist.
+    pub fn lies_in(&self, other: &Path) -> bool {
+        let resolved = |path: &Path| {
+            let own = Self::at(path).ok()?;
+            Some(own.folder().canonicalize().ok()?.join(own.path.file_name()?))
+        };
+        resolved(&self.path).zip(resolved(other)).is_some_and(|(own, other)| own.starts_with(other))
+    }
+
     /// `fill` writes exactly `len` bytes.
     pub fn write(&self, len: u64, fill: impl FnOnce(&File) -> io::Result<()>) -> Result<()> {
         self.replace_with(self.draft(len, fill)?)

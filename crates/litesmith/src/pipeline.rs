@@ -2,9 +2,10 @@
 
 use std::io::Write;
 use std::path::Path;
+use std::sync::Mutex;
 
 use litesmith_ir::events::stage;
-use litesmith_ir::{Module, Op, Origin, error, verify};
+use litesmith_ir::{Diagnostic, Module, Op, Origin, error, verify};
 use litesmith_quantize::{Assessment, Recipe, Settings};
 use litesmith_target::{Runtime, Target};
 use litesmith_tflite::MicroNeeds;
@@ -13,6 +14,7 @@ use crate::metadata::{Description, describe};
 use crate::options::names_bytecode;
 use crate::output::{Header, Output};
 use crate::quantizing::{Keepsakes, quantize, statistics};
+use crate::report::{Conversion, Report};
 use crate::source::{self, Source};
 use crate::threads::on_threads;
 use crate::unfold::unfold_matmuls;
@@ -70,6 +72,9 @@ pub fn convert(
     let (format, as_bytecode) =
         (Fault::Options.of(options.format_for(output))?, names_bytecode(output));
     Fault::Options.of(options.metadata.check_format(format))?;
+    let report = Report::of_conversion(model, output, options)?;
+    let warnings = Mutex::new(Vec::new());
+    let listener = &noting_warnings(listener, &warnings);
     let header = (format == Format::C).then(|| Header::beside(output)).transpose()?;
     let output = match format {
         Format::SavedModel => Output::saved_model(output, &source::files(model))?,
@@ -86,13 +91,13 @@ pub fn convert(
         let described =
             Fault::Options.of(describe(&mut module, options, settings.as_mut(), listener))?;
         let options = &described.options;
-        let source = options.verify.then(|| module.clone());
+        let source = (options.verify || report.is_some()).then(|| module.clone());
         let settings = settings.or_else(|| trained_settings(kind, &module));
         let (rounds, job) = (
             settings.is_some(),
             Compilation { model, kind, format, target: &target, options, listener },
         );
-        let kept = job.compile(&mut module, settings, &mut summary)?;
+        let mut kept = job.compile(&mut module, settings, &mut summary)?;
         stage(listener, "check", None, || {
             verify(&module).and_then(|()| Fault::Target.of(target.check(&module)))
         })?;
@@ -101,7 +106,7 @@ pub fn convert(
         let draft = write(&module, format, as_bytecode, planner, &output, &mut summary, listener)?;
         let mut drafts = vec![(draft, &output)];
         check_runtime(&summary, options)?;
-        if let Some(source) = &source {
+        if let Some(source) = source.as_ref().filter(|_| options.verify) {
             let (written, quantized) = (drafts[0].0.path(), rounds.then_some(&module));
             summary.verified = stage(listener, "verify", None, || {
                 crate::verify::verify(written, source, quantized, options)
@@ -111,6 +116,15 @@ pub fn convert(
             let len = summary.bytes_after;
             drafts[0].0 = header.draft_source(&output, drafts[0].0.path(), len)?;
             drafts.push((header.draft(module.functions.first(), needs, len)?, &header.output));
+        }
+        if let Some((report, source)) = report.as_ref().zip(source.as_ref()) {
+            let baseline = kept.as_mut().and_then(|kept| kept.baseline.take());
+            let (module, summary, baseline) = (&module, &summary, baseline.as_ref());
+            let done =
+                Conversion { kind, module, options, format, target: &target, summary, baseline };
+            let warnings = warnings.lock().expect("noting a warning does not panic").clone();
+            let draft = || report.draft_conversion(done, source, warnings);
+            drafts.push((stage(listener, "report", None, draft)?, &report.file));
         }
         let texts = kept.map_or([None, None], |kept| [Some(kept.recipe), kept.statistics]);
         for (file, text) in [&recipe_file, &statistics_file].into_iter().zip(texts) {
@@ -130,6 +144,18 @@ pub fn convert(
             .try_for_each(|(draft, file)| file.replace_with(draft))
             .map(|()| summary)
     })
+}
+
+fn noting_warnings(
+    listener: &Listener,
+    warnings: &Mutex<Vec<Diagnostic>>,
+) -> impl Fn(Event) + Sync {
+    move |event| {
+        if let Event::Warning(warning) = &event {
+            warnings.lock().expect("noting a warning does not panic").push(warning.clone());
+        }
+        listener(event);
+    }
 }
 
 /// Measures the ranges of the model's tensors on `options.calibration`, and converts nothing. Shares

@@ -11,6 +11,7 @@ use litesmith_target::Runtime;
 
 use crate::data::Dataset;
 use crate::pipeline::Compilation;
+use crate::report::Baseline;
 use crate::{Event, Fault, Images, InputRange, Listener, Options, Result, Summary, passes, source};
 
 /// How many samples a result is measured on, without and with an SQNR to reach.
@@ -20,6 +21,8 @@ const ASSESSED: [usize; 2] = [4, 16];
 pub(crate) struct Keepsakes {
     pub recipe: String,
     pub statistics: Option<String>,
+    /// For a report.
+    pub baseline: Option<Baseline>,
 }
 
 /// Brings an optimized module into the form that is measured.
@@ -128,12 +131,15 @@ pub(crate) fn quantize(
     make_ready(compilation, module, &mut settings)?;
     let (float, tunes) = (module.clone(), settings.suits_xnnpack(target));
     let mut job = Job::new(&float, settings, target, listener);
+    job.blames = options.report.is_some();
+    let mut blamed = Vec::new();
     let saved = measure(compilation, &float, options.save_statistics.is_some(), |measured| {
         let Measured { index, samples, found, inputs } = measured;
         let function = &float.functions[index];
         let outcome = job.quantize(function, samples, &found)?;
         module.functions[index].graph = outcome.graph;
         summary.calibration.extend(inputs);
+        blamed.push(outcome.blamed);
         summary.widened.extend(outcome.widened);
         summary.accuracy.extend(samples.map(|_| (function.name().to_owned(), outcome.assessment)));
         Ok(())
@@ -171,6 +177,11 @@ pub(crate) fn quantize(
     Ok(Keepsakes {
         recipe: job.settings.recipe.to_toml(),
         statistics: saved.map(|saved| saved.to_json()),
+        baseline: job.blames.then(|| Baseline {
+            float: float.clone(),
+            settings: job.settings,
+            blamed,
+        }),
     })
 }
 

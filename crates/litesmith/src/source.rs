@@ -45,9 +45,12 @@ pub(crate) fn open(model: &Path, selection: &Selection) -> Result<(Source, Modul
 }
 
 /// A definition counts as used if either model uses it.
-pub(crate) fn read_both(models: [&Path; 2], selection: &Selection) -> Result<[Module; 2]> {
+pub(crate) fn read_both(
+    models: [&Path; 2],
+    selection: &Selection,
+) -> Result<[(Source, Module); 2]> {
     Fault::Model.of(with_definitions(selection, |definitions| {
-        let read = |model| open_with(model, selection, definitions).map(|(_, module)| module);
+        let read = |model| open_with(model, selection, definitions);
         Ok([read(models[0])?, read(models[1])?])
     }))
 }
