@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-import litesmith
 import numpy as np
+
+import litesmith
 
 EXAMPLE = Path(__file__).resolve().parent.parent / "examples" / "shapes"
 

@@ -38,8 +38,8 @@ def refusal(*flags, model="model"):
 
 
 class Converted:
-    def __init__(self, path):
-        self.bytes = Path(path).read_bytes()
+    def __init__(self, model):
+        self.bytes = model if isinstance(model, bytes) else Path(model).read_bytes()
         self.interpreter = Interpreter(model_content=self.bytes)
         self.model = schema.ModelT.InitFromPackedBuf(self.bytes)
 

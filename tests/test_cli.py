@@ -137,3 +137,13 @@ def test_opt_prints_ir_and_explains(model):
     complete = litesmith("opt", "model", "--weights").stdout
     Path("windows.ir").write_bytes(("\ufeff" + complete.replace("\n", "\r\n")).encode())
     assert litesmith("opt", "windows.ir", "--weights").stdout == complete
+
+
+def test_completions_work_in_bash():
+    script = litesmith("completions", "bash").stdout
+    script += """
+COMP_WORDS=(litesmith convert --quantize int) COMP_CWORD=3
+_litesmith litesmith int --quantize
+echo "${COMPREPLY[@]}"
+"""
+    assert subprocess.check_output(["bash"], input=script, text=True) == "int8 int16x8\n"

@@ -48,6 +48,9 @@ pub struct Source {
     /// Name a StableHLO program's inputs [default: args_0,args_1,...]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     input_names: Vec<String>,
+    /// Give the outputs these names
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    output_names: Vec<String>,
     /// Take only this signature. Repeatable [default: all]
     #[arg(long, value_name = "NAME")]
     signature: Vec<String>,
@@ -273,6 +276,9 @@ pub struct Compare {
     /// Compare the layers too, and name the first at which the models part
     #[arg(long)]
     pub layers: bool,
+    /// Start each layer from MODEL's numbers, so that it shows only the error that it adds
+    #[arg(long, requires = "layers", conflicts_with = "min_sqnr")]
+    isolate: bool,
     /// Exit with 1 if an output is under this SQNR, which is also where layers part [default for layers: 60, or 15 if quantized]
     #[arg(long, value_name = "DB", allow_hyphen_values = true, value_parser = litesmith::parse_number)]
     pub min_sqnr: Option<f32>,
@@ -321,6 +327,7 @@ impl Source {
         Selection {
             tags: self.tags.clone(),
             input_names: self.input_names.clone(),
+            output_names: self.output_names.clone(),
             inputs: self.inputs.clone(),
             outputs: self.outputs.clone(),
             allow_custom_ops: self.allow_custom_ops,
@@ -410,6 +417,7 @@ impl Compare {
             samples: self.samples.map(|count| count as usize),
             layers: self.layers,
             report: self.report.clone(),
+            isolate: self.isolate,
             min_sqnr: self.min_sqnr.map(f64::from),
             threads: self.threads.count(),
         }

@@ -6,7 +6,7 @@ use std::path::Path;
 use clap::CommandFactory;
 use litesmith::ir::rewrite::Attempt;
 use litesmith::ir::{error, text};
-use litesmith::{Comparison, Fault, Options, Result, RunOptions, Summary};
+use litesmith::{Comparison, Fault, Inspection, Options, Result, RunOptions, Summary};
 
 use crate::arguments::{Arguments, Command, Compare, Convert, Inspect, Opt, Run};
 use crate::progress::Progress;
@@ -43,6 +43,18 @@ impl Convert {
             listener(litesmith::Event::Warning(unwritable(cause)));
         }
         summary
+    }
+}
+
+impl Inspect {
+    pub fn inspect(&self) -> Result<Inspection> {
+        let Self { source, devices, .. } = self;
+        litesmith::inspect(
+            &source.model,
+            &source.selection(),
+            &devices.target,
+            devices.runtime_version,
+        )
     }
 }
 
@@ -86,13 +98,7 @@ fn tell_summary(summary: &Summary, output: &Path, progress: &Progress) {
 }
 
 fn inspect(arguments: &Inspect) -> Result<()> {
-    let Inspect { source, devices, ops, json } = arguments;
-    let model = litesmith::inspect(
-        &source.model,
-        &source.selection(),
-        &devices.target,
-        devices.runtime_version,
-    )?;
+    let (Inspect { ops, json, .. }, model) = (arguments, arguments.inspect()?);
     print(match json {
         true => format!("{:#}\n", describe::inspection_json(&model)),
         false => describe::inspection(&model, *ops) + "\n",

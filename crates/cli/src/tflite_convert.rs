@@ -6,9 +6,11 @@ use std::path::{Path, PathBuf};
 use clap::{ArgGroup, Args, ValueEnum};
 use litesmith::ir::{Diagnostic, Function, InputShapes, ensure, error};
 use litesmith::{
-    Data, Event, Fault, Format, IoType, Listener, Options, Quantize, Quirks, Result, Selection,
-    Summary, parse_input_shape, parse_number,
+    Data, Effort, Event, Fault, Format, IoType, Listener, Options, Quantize, Quirks, Result,
+    Selection, Summary, parse_input_shape, parse_number,
 };
+
+use crate::arguments::choice;
 
 #[derive(Args)]
 #[command(rename_all = "snake_case", infer_long_args = true)]
@@ -17,6 +19,9 @@ pub struct TfliteConvert {
     /// The .tflite file to write
     #[arg(long, value_name = "FILE")]
     pub output_file: PathBuf,
+    /// IR is litesmith's own text, which keeps every layer's name
+    #[arg(long, value_name = "FORMAT", ignore_case = true, default_value = "TFLITE", value_parser = ["TFLITE", "IR"])]
+    output_format: String,
     /// A SavedModel to convert
     #[arg(long, value_name = "FOLDER", group = "model")]
     saved_model_dir: Option<PathBuf>,
@@ -47,6 +52,12 @@ pub struct TfliteConvert {
     /// End the graph at these tensors
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     output_arrays: Vec<String>,
+    /// As for `convert`
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    input_names: Vec<String>,
+    /// As for `convert`
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    output_names: Vec<String>,
     /// Write ops that have no builtin form as custom ops
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", value_parser = switch())]
     allow_custom_ops: Option<bool>,
@@ -110,6 +121,9 @@ struct Quantization {
     /// As for `convert`
     #[arg(long, value_name = "FILE.toml")]
     recipe: Option<PathBuf>,
+    /// As for `convert`
+    #[arg(long, default_value = "balanced", value_parser = choice(Effort::CHOICES))]
+    effort: Effort,
 }
 
 /// These choose among TensorFlow's own implementations, or ask for what is always done.
@@ -124,8 +138,7 @@ struct WithoutEffect {
     experimental_new_converter: Option<bool>,
     #[arg(long, hide = true, num_args = 0..=1, value_parser = switch())]
     experimental_new_quantizer: Option<bool>,
-    #[arg(long, hide = true, ignore_case = true, value_parser = ["TFLITE"])]
-    output_format: Option<String>,
+
     #[arg(long, hide = true, ignore_case = true, value_parser = ["FALSE"])]
     change_concat_input_ranges: Option<String>,
 }
@@ -191,6 +204,8 @@ impl TfliteConvert {
             signatures: self.saved_model_signature_key.clone(),
             inputs: if is_keras { Vec::new() } else { names.clone() },
             outputs: self.output_arrays.clone(),
+            input_names: self.input_names.clone(),
+            output_names: self.output_names.clone(),
             input_shapes: InputShapes(stated.map(shape).collect::<Result<_>>()?),
             allow_custom_ops: self.allow_custom_ops == Some(true),
             ..Selection::default()
@@ -227,10 +242,11 @@ impl TfliteConvert {
         let default_range =
             how.default_ranges_min.zip(how.default_ranges_max).map(<[f32; 2]>::from);
         ensure!(default_range.is_none_or(|[min, max]| min < max), "the default range is empty");
+        let is_text = self.output_format.eq_ignore_ascii_case("IR");
         let has_floats = self.target_ops.contains(&Operators::Floats);
         let input_type = how.inference_input_type.unwrap_or(how.inference_type);
         Ok(Options {
-            format: Some(Format::Tflite),
+            format: Some(if is_text { Format::Ir } else { Format::Tflite }),
             quantize,
             calibration: data.filter(|_| integers),
             io_type: how.inference_type.into(),
@@ -239,6 +255,7 @@ impl TfliteConvert {
             input_ranges: self.input_ranges(model, &selection, input_type)?,
             integer_only: integers && (!has_floats || how.inference_type != Numbers::Float),
             recipe: how.recipe.clone(),
+            effort: how.effort,
             quirks: Quirks {
                 per_tensor: how.disable_per_channel,
                 per_tensor_dense: how.disable_per_channel_quantization_for_dense_layers,

@@ -6,7 +6,7 @@ use litesmith_ir::{DType, Function, Graph, Op, Tensor, Type, Value};
 
 use crate::deviation::numbers;
 use crate::relevance::Relevant;
-use crate::{Deviation, Histogram, Observer, from_edge};
+use crate::{Deviation, Histogram, Observer, from_edge, to_edge};
 
 /// Ends the name of a layer whose channels quantization has scaled.
 pub const RESCALED: &str = " (rescaled)";
@@ -38,6 +38,7 @@ pub struct Layers {
     /// For each graph, the index of a value's pair.
     places: [HashMap<Value, usize>; 2],
     rehearsing: bool,
+    isolates: bool,
 }
 
 struct Pair {
@@ -121,6 +122,12 @@ impl Layers {
         layers
     }
 
+    /// After each layer, the second graph then goes on from the first one's result, so that every
+    /// layer shows only the error that it adds.
+    pub fn isolated(self, isolates: bool) -> Self {
+        Self { isolates, ..self }
+    }
+
     /// Call this once all samples have run. If it is true, those runs have only found the factors
     /// of rescaled channels, and must be made again.
     pub fn end_rehearsal(&mut self) -> bool {
@@ -129,25 +136,35 @@ impl Layers {
 
     /// For a run of the first graph.
     pub fn expecting(&mut self) -> impl Observer {
-        self.observer(0, |pair, tensor| pair.expected = Some(tensor))
+        self.observer(0, |pair, real, _| pair.expected = Some(real))
     }
 
     /// For the run of the second graph that follows.
     pub fn checking(&mut self) -> impl Observer {
         let see = if self.rehearsing { Pair::fit } else { Pair::measure };
-        self.observer(1, move |pair, found| match pair.expected.take() {
-            Some(expected) if expected.shape() == found.shape() => see(pair, &expected, &found),
+        let isolates = self.isolates && !self.rehearsing;
+        self.observer(1, move |pair, found, stored| match pair.expected.take() {
+            Some(expected) if expected.shape() == found.shape() => {
+                see(pair, &expected, &found);
+                if isolates {
+                    *stored = to_edge(pair.in_found_units(expected, &found), &pair.types[1]);
+                }
+            }
             Some(_) => pair.layer.deviation.misshapen += 1,
             None => (),
         })
     }
 
-    fn observer(&mut self, side: usize, see: impl Fn(&mut Pair, Tensor)) -> impl Observer {
+    fn observer(
+        &mut self,
+        side: usize,
+        see: impl Fn(&mut Pair, Tensor, &mut Tensor),
+    ) -> impl Observer {
         move |value: Value, tensor: &mut Tensor| {
             let pair = self.places[side].get(&value).map(|&place| &mut self.pairs[place]);
             if let Some(pair) = pair.filter(|pair| pair.layer.rescaled || !self.rehearsing) {
                 let real = from_edge(tensor.clone(), &pair.types[side]);
-                see(pair, real);
+                see(pair, real, tensor);
             }
         }
     }
@@ -172,11 +189,26 @@ impl Pair {
         }
     }
 
-    fn measure(&mut self, expected: &Tensor, found: &Tensor) {
-        let Self { layer: Layer { deviation, histogram, .. }, relevant, moments, .. } = self;
+    /// For each channel, what the second model's numbers must be multiplied by. 0 if unknown.
+    fn factors(&self) -> Vec<f64> {
         let factor = |[product, square]: &[f64; 2]| (product / square).max(0.0);
-        let factors =
-            if moments.is_empty() { vec![1.0] } else { moments.iter().map(factor).collect() };
+        if self.moments.is_empty() { vec![1.0] } else { self.moments.iter().map(factor).collect() }
+    }
+
+    fn in_found_units(&self, expected: Tensor, found: &Tensor) -> Tensor {
+        if !self.layer.rescaled {
+            return expected;
+        }
+        let (pairs, factors) = (numbers(&expected).into_iter().zip(numbers(found)), self.factors());
+        let scaled = |((expected, found), &factor): ((f64, f64), &f64)| {
+            (if factor > 0.0 { expected / factor } else { found }) as f32
+        };
+        Tensor::new(found.shape(), &Vec::from_iter(pairs.zip(factors.iter().cycle()).map(scaled)))
+    }
+
+    fn measure(&mut self, expected: &Tensor, found: &Tensor) {
+        let factors = self.factors();
+        let Self { layer: Layer { deviation, histogram, .. }, relevant, .. } = self;
         let pairs = numbers(expected).into_iter().zip(numbers(found));
         for ((expected, found), &factor) in pairs.zip(factors.iter().cycle()) {
             if relevant.is_mask(expected) {

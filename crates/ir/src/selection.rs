@@ -21,6 +21,8 @@ pub struct Selection {
     pub input_shapes: InputShapes,
     /// Names for a StableHLO program's inputs, which have none of their own.
     pub input_names: Vec<String>,
+    /// New names for the outputs, in their order.
+    pub output_names: Vec<String>,
     /// Write an op that builtin operators cannot express as a custom op, instead of refusing it.
     pub allow_custom_ops: bool,
     /// Files that define ops in terms of known ones.

@@ -29,6 +29,8 @@ pub struct CompareOptions {
     pub samples: Option<usize>,
     /// Also compare the layers that have the same name in both.
     pub layers: bool,
+    /// Start each of those layers from the first model's numbers, so that errors do not add up.
+    pub isolate: bool,
     /// The SQNR under which a layer counts as different. The default depends on whether a model
     /// is quantized.
     pub min_sqnr: Option<f64>,
@@ -193,9 +195,14 @@ fn compare_functions(
         Ok(deviations)
     };
     let mut layers = if options.layers { Layers::new(first, second) } else { Layers::default() };
+    layers = layers.isolated(options.isolate);
     let mut deviations = run_all(&mut layers)?;
     if layers.end_rehearsal() {
         deviations = run_all(&mut layers)?;
+    }
+    if options.isolate {
+        // The outputs' errors are those that add up.
+        deviations = run_all(&mut Layers::default())?;
     }
     let rounds = first.graph.is_quantized() || second.graph.is_quantized();
     Ok(Comparison {

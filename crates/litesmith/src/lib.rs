@@ -1,5 +1,9 @@
 //! A model compiler: reads a model, optimizes and quantizes it, and writes it for LiteRT.
 //!
+//! [`convert`], [`inspect`], [`run`] and [`compare`] match the commands. Samples are a [`Data`]: a path,
+//! or arrays in memory. Nothing is printed: a [`Listener`] hears of progress and warnings, and an error
+//! is a [`Diagnostic`]. An [`Interrupt`] stops a call from another thread.
+//!
 //! ```no_run
 //! use litesmith::{Options, Quantize};
 //!

@@ -40,19 +40,47 @@ pub fn read(model: &Path, selection: &Selection) -> Result<Module> {
 }
 
 pub(crate) fn open(model: &Path, selection: &Selection) -> Result<(Source, Module)> {
-    Fault::Model
-        .of(with_definitions(selection, |definitions| open_with(model, selection, definitions)))
+    Fault::Model.of(with_definitions(selection, |known| open_named(model, selection, known)))
 }
 
-/// A definition counts as used if either model uses it.
+/// A definition counts as used if either model uses it. New names are for the first model.
 pub(crate) fn read_both(
     models: [&Path; 2],
     selection: &Selection,
 ) -> Result<[(Source, Module); 2]> {
-    Fault::Model.of(with_definitions(selection, |definitions| {
-        let read = |model| open_with(model, selection, definitions);
-        Ok([read(models[0])?, read(models[1])?])
+    let unnamed = Selection { input_names: vec![], output_names: vec![], ..selection.clone() };
+    Fault::Model.of(with_definitions(selection, |known| {
+        Ok([open_named(models[0], selection, known)?, open_with(models[1], &unnamed, known)?])
     }))
+}
+
+/// The reader of StableHLO names the inputs itself, as `--input-shape` goes by those names.
+fn open_named(
+    model: &Path,
+    selection: &Selection,
+    definitions: &Definitions,
+) -> Result<(Source, Module)> {
+    let (source, mut module) = open_with(model, selection, definitions)?;
+    let Selection { input_names, output_names, .. } = selection;
+    ensure!(
+        input_names.is_empty() || source == Source::Stablehlo,
+        "only StableHLO's inputs can be given names"
+    );
+    for function in &mut module.functions {
+        let edges = [
+            ("inputs", &mut function.input_names, input_names),
+            ("outputs", &mut function.output_names, output_names),
+        ];
+        for (kind, own, names) in edges.into_iter().filter(|(.., names)| !names.is_empty()) {
+            let (count, distinct) = (own.len(), HashSet::<&String>::from_iter(names).len());
+            ensure!(
+                [distinct, names.len()] == [count; 2],
+                "the model has {count} {kind}, and each needs a name of its own"
+            );
+            own.clone_from(names);
+        }
+    }
+    Ok((source, module))
 }
 
 fn open_with(
@@ -62,16 +90,12 @@ fn open_with(
 ) -> Result<(Source, Module)> {
     let path = main_file(model)?;
     let file = Storage::map(&path).map_err(|cause| Diagnostic::unreadable(&path, cause))?;
-    ensure!(
-        selection.input_names.is_empty() || litesmith_stablehlo::recognises(&file),
-        "only StableHLO's inputs can be given names"
-    );
     if litesmith_tflite::recognises(&file) {
         return Ok((Source::Tflite, litesmith_tflite::read(&path, &file, selection, definitions)?));
     }
     if litesmith_stablehlo::recognises(&file) {
         let module = litesmith_stablehlo::read(&path, &file, selection, definitions)?;
-        return check_input_names(&module, selection).map(|()| (Source::Stablehlo, module));
+        return Ok((Source::Stablehlo, module));
     }
     if litesmith_onnx::recognises(&file) {
         return Ok((Source::Onnx, litesmith_onnx::read(&path, &file, selection, definitions)?));
@@ -92,19 +116,6 @@ fn open_with(
     };
     Err(Diagnostic::unreadable(&path, cause)
         .note("litesmith reads SavedModels, frozen graphs, Keras, StableHLO, ONNX and .tflite files, and its own IR text"))
-}
-
-fn check_input_names(module: &Module, Selection { input_names, .. }: &Selection) -> Result<()> {
-    let distinct = HashSet::<&String>::from_iter(input_names).len();
-    for function in module.functions.iter().filter(|_| !input_names.is_empty()) {
-        let count = function.input_names.len();
-        ensure!(
-            [distinct, input_names.len()] == [count; 2],
-            "`{}` has {count} inputs, and each needs a name of its own",
-            function.name()
-        );
-    }
-    Ok(())
 }
 
 fn read_keras(model: &Path, file: &Storage, selection: &Selection) -> Result<Module> {

@@ -136,7 +136,7 @@ mod tests {
         for result in [between(-1.0, 400.0), between(0.0, 1e-9), between(0.0, 0.0)] {
             let mut scales = [1e-9, 0.0, 900.0].map(|magnitude| weight_scale(magnitude, 127.0));
             let result =
-                fit_layer((DType::I8, input), &mut scales, &bias, activation(DType::I8, result));
+                fit_layer(input, DType::I32, &mut scales, &bias, activation(DType::I8, result));
             for (scale, bias) in scales.iter().zip(bias) {
                 assert!(bias / (scale * input) < i32::MAX as f32 * 0.51);
                 assert!((2f32.powi(-32)..256.0).contains(&(scale * input / result.scale())));

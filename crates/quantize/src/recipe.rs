@@ -39,6 +39,7 @@ struct Rule {
     op: Option<String>,
     mode: Option<Quantize>,
     granularity: Option<Granularity>,
+    optional: bool,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -58,6 +59,7 @@ struct Entry {
     mode: Option<String>,
     granularity: Option<Granularity>,
     skip: Option<bool>,
+    optional: Option<bool>,
 }
 
 fn mode_named(name: &str) -> Result<Quantize> {
@@ -69,7 +71,7 @@ fn mode_named(name: &str) -> Result<Quantize> {
 }
 
 impl Rule {
-    fn new(Entry { name, op, mode, granularity, skip }: Entry) -> Result<Self> {
+    fn new(Entry { name, op, mode, granularity, skip, optional }: Entry) -> Result<Self> {
         ensure!(name.is_some() || op.is_some(), "it needs a `name` or an `op`");
         ensure!(
             mode.is_some() || granularity.is_some() || skip.is_some(),
@@ -82,7 +84,13 @@ impl Rule {
         ensure!(skip.is_none() || mode.is_none(), "it has both `skip` and a `mode`");
         op.as_deref().map(Op::known_name).transpose()?;
         let mode = mode.as_deref().map(mode_named).transpose()?.or(skip.map(|_| Quantize::None));
-        Ok(Self { name: name.as_deref().map(WildMatch::new), op, mode, granularity })
+        Ok(Self {
+            name: name.as_deref().map(WildMatch::new),
+            op,
+            mode,
+            granularity,
+            optional: optional == Some(true),
+        })
     }
 
     fn matches(&self, graph: &Graph, node: Node) -> bool {
@@ -101,6 +109,7 @@ impl Rule {
             mode: self.mode.map(|mode| mode.name().into()),
             granularity: self.granularity,
             skip: None,
+            optional: self.optional.then_some(true),
         }
     }
 }
@@ -137,7 +146,7 @@ impl Recipe {
 
     /// Refuses a rule that applies to nothing, which is more likely a typo than meant.
     pub fn check(&self, module: &Module) -> Result<()> {
-        let mut used = vec![false; self.rules.len()];
+        let mut used = Vec::from_iter(self.rules.iter().map(|rule| rule.optional));
         for function in &module.functions {
             function.graph.walk(&mut |graph, node| {
                 self.rules
@@ -192,6 +201,7 @@ impl Recipe {
             op: Some(op.into()),
             mode: Some(mode),
             granularity: None,
+            optional: false,
         });
     }
 }

@@ -20,7 +20,7 @@ pub struct Spool {
 
 enum Kept {
     Numbers(DType, Vec<usize>, Range<usize>),
-    Strings(Constant),
+    Strings(Box<Constant>),
 }
 
 fn failure(cause: io::Error) -> Diagnostic {
@@ -42,7 +42,7 @@ impl Spool {
 
     fn keep(&mut self, array: Constant) -> io::Result<Kept> {
         if array.dtype() == DType::Str {
-            return Ok(Kept::Strings(array));
+            return Ok(Kept::Strings(array.into()));
         }
         for tile in array.tiles() {
             array.with_bytes(tile, &mut Pool::default(), |bytes| self.file.write_all(bytes))?;
@@ -63,7 +63,7 @@ impl Batches for Spool {
         let file = Storage::map_open(&self.file).map_err(failure)?;
         let (batch, arrays) = &self.batches[index];
         let array = |kept: &Kept| match kept {
-            Kept::Strings(array) => Some(array.clone()),
+            Kept::Strings(array) => Some(Constant::clone(array)),
             Kept::Numbers(dtype, shape, place) => {
                 Constant::from_storage(*dtype, shape, file.part(place.clone())?)
             }
