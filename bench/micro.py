@@ -78,7 +78,11 @@ MODELS: dict[str, tuple[tuple[int, ...], Callable[[Any], Any]]] = {
     "ResNet-8": ((32, 32, 3), resnet),
     "Inception": ((64, 64, 3), inception),
     "Squeeze and excitation": ((64, 64, 3), excitation),
+    "LSTM": ((49, 10), lambda x: layers.Dense(10, "softmax")(layers.LSTM(32)(x))),
+    "GRU": ((49, 10), lambda x: layers.Dense(10, "softmax")(layers.GRU(32)(x))),
 }
+# TFLiteConverter crashes as it calibrates a loop.
+LOOPS = "LSTM", "GRU"
 
 
 def reported(model: Path) -> int | None:
@@ -119,6 +123,9 @@ def main() -> None:
             archive.write_out(f"{folder}/model", verbose=False)
             for samples in None, np.random.rand(8, *shape).astype(np.float32):
                 for convert in from_tensorflow, from_litesmith:
+                    if name in LOOPS and samples is not None and convert is from_tensorflow:
+                        cells.append("crashes")
+                        continue
                     size = convert(Path(folder), samples)
                     cells.append(f"{size:,}" if size else "does not start")
         print("|", " | ".join(cells), "|", flush=True)

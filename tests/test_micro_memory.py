@@ -4,11 +4,14 @@ import re
 import subprocess
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+import tf_keras
+from keras_support import build, randomised
 from quantize_support import IMAGES, INT8, ROWS, Trial, conv, dense
-from support import litesmith, normal, refusal, save, trace, weights
+from support import litesmith, normal, refusal, save, sqnr_db, trace, weights
 from test_graphs import random_graph
 from tflite_micro.python.tflite_micro import runtime
 from tflite_support import assert_all_same, new_model, operators, run, table
@@ -180,6 +183,22 @@ def test_kernels_get_what_they_ask_for(check, name, mode):
         (lambda x: [tf.tanh(y) for y in tf.split(x, [1, 2, 5], 1)], "SPLIT_V"),
         (lambda x: [tf.tanh(y) for y in tf.unstack(x, axis=2)], "UNPACK"),
         (lambda x: tf.stack([tf.sin(x), tf.cos(x), tf.exp(x)], 1), "PACK"),
+        (lambda x: tf.add_n([tf.sin(x), x, tf.cos(x), x]), "ADD_N"),
+        (lambda x: tf.reverse(x, [1]), "REVERSE_V2"),
+        (lambda x: tf.reverse(tf.cast(x * 9, tf.int32), [1, 2]), "REVERSE_V2"),
+        (lambda x: tf.stack(tf.unstack(x, axis=2), 1), "TRANSPOSE"),
+        (lambda x: x[:, -3], "GATHER"),
+        (lambda x: (y := x[:, :2, :2]) @ tf.matmul(y, tf.sin(y), transpose_a=True), "BATCH_MATMUL"),
+        (lambda x: (y := tf.reshape(x, [2, 1, 2, 2, 2, 3])) * (y - normal(4, 1, 2, 1, 3)), "MUL"),
+        (
+            lambda x: tf.reshape(x, [2, 2, 2, 2, 3]) / tf.exp(tf.reshape(x[0], [2, 2, 1, 2, 3])),
+            "DIV",
+        ),
+        (lambda x: x[:, 6:0:-2], "GATHER"),
+        (lambda x: x[1, 2, 0], "SQUEEZE"),
+        (lambda x: x[::2, -1, ::2], "STRIDED_SLICE"),
+        (lambda x: tf.split(tf.reshape(x, [2, 2, 2, 2, 3]), 2, 3), "SPLIT"),
+        (lambda x: conv(x[None], weights(1, 1, 3, 5)), "FULLY_CONNECTED"),
     ],
 )
 def test_several_ops_become_one_operator(check, on_micro, function, operator):
@@ -250,6 +269,83 @@ def test_a_long_loop_is_not_unrolled(check):
     assert "WHILE" not in operators("cpu.tflite")
 
 
+RECURRENT = {
+    "last": lambda layers, x: layers.LSTM(16)(x),
+    "backwards": lambda layers, x: layers.LSTM(16, go_backwards=True, return_sequences=True)(x),
+    "stacked": lambda layers, x: layers.LSTM(4)(layers.LSTM(16, return_sequences=True)(x)),
+    "both_ways": lambda layers, x: layers.Bidirectional(layers.LSTM(8, return_sequences=True))(x),
+    "memory": lambda layers, x: layers.LSTM(16, return_state=True)(x)[2],
+    "gru": lambda layers, x: layers.GRU(16, return_sequences=True)(x),
+}
+
+
+def quantizing(mode):
+    return () if mode == "none" else ("--quantize", mode, "--calibration", "data.npy")
+
+
+@pytest.mark.parametrize("mode", ["none", "int8", "int16x8"])
+@pytest.mark.parametrize("name", RECURRENT)
+def test_a_recurrent_layer_starts_each_call_afresh(check, on_micro, name, mode):
+    samples = normal(16, 24, 6)
+    x = samples[: 2 if name in ("stacked", "gru") else 1]
+    model = build(keras, lambda x: RECURRENT[name](keras.layers, x), x, open_axes=())
+    randomised(model).save("model.keras")
+    np.save("data.npy", samples)
+    flags = quantizing(mode)
+    used = check(x, model="model.keras", flags=flags, tolerance=0.1 if flags else 1e-4)
+    is_fused = name not in ("memory", "gru") and mode != "int16x8"
+    assert ("UNIDIRECTIONAL_SEQUENCE_LSTM" if is_fused else "WHILE") in operators("micro.tflite")
+    assert used < 16_000
+
+    _, (first, second) = on_micro(Path("micro.tflite").read_bytes(), [x])
+    np.testing.assert_array_equal(first, second)
+    least = {"none": 100, "int8": 25, "int16x8": 35}[mode]
+    assert sqnr_db(model(x), second) > least
+
+    litesmith("convert", "model.keras", "-o", "again.tflite", "--target=micro", "--verify", *flags)
+    check(x, model="again.tflite", tolerance=0.1 if flags else 1e-4)
+
+
+@pytest.mark.parametrize("mode", ["none", "int8"])
+def test_the_fused_lstm_needs_less_than_tensorflows_which_keeps_its_state(check, on_micro, mode):
+    samples = normal(8, 24, 6)
+    x, layer = samples[:1], tf_keras.layers.LSTM(16, return_sequences=True)
+    expected = layer(x)
+    save(layer, x, tracked=[layer])
+    np.save("data.npy", samples)
+    theirs, (_, second) = on_micro(from_tensorflow(None if mode == "none" else samples), [x])
+    assert sqnr_db(expected, second) < 25
+    assert check(x, flags=quantizing(mode), tolerance=1e-4 if mode == "none" else 0.1) <= theirs
+
+
+@pytest.mark.parametrize(
+    "function, exact",
+    [
+        (tf.math.expm1, np.expm1),
+        (tf.math.log1p, np.log1p),
+        (tf.math.softplus, lambda x: np.logaddexp(x, 0)),
+    ],
+)
+def test_formulas_keep_their_digits_where_tensorflows_lose_all(on_micro, function, exact):
+    sizes = np.logspace(-30, 30, 601)
+    x = np.concatenate([sizes, -sizes, [0, -np.inf]]).astype(np.float32)
+    save(function, x)
+    litesmith("convert", "model", "-o", "micro.tflite", "--target", "micro")
+    with np.errstate(all="ignore"):
+        # Micro's arithmetic stops at the largest float.
+        expected = np.minimum(exact(x.astype(np.float64)), np.finfo(np.float32).max)
+    files = Path("micro.tflite").read_bytes(), from_tensorflow()
+    ours, theirs = (on_micro(file, [x])[1][1] for file in files)
+    np.testing.assert_allclose(ours, expected, rtol=1e-6, atol=1e-37)
+    assert np.any((theirs == 0) & (abs(expected) > 1e-9))
+
+
+def test_conversions_at_the_edges_overlap_their_floats(check):
+    x = normal(4, 64, 64)
+    Trial(lambda x: dense(tf.nn.relu(dense(x, width=4)), width=64), x)
+    assert check(x[:1], flags=INT8, tolerance=0.03) < 1.25 * x[:1].nbytes
+
+
 def test_variables_are_read_before_they_are_written(check):
     total, last = tf.Variable(tf.ones(X.shape)), tf.Variable(tf.zeros(X.shape))
 
@@ -284,9 +380,9 @@ def test_a_second_signature_is_kept_unless_it_needs_scratch_memory(check):
 
 
 def reshaped_and_still_needed(x, needs_result):
-    shared = tf.abs(x) + tf.sin(x)
+    shared = tf.abs(x) - tf.sin(x)
     scaled = tf.tanh(tf.reshape(shared, [8, 48]) * normal(48))
-    return scaled, tf.tanh(shared + tf.reshape(scaled, x.shape) if needs_result else shared)
+    return scaled, tf.tanh(shared - tf.reshape(scaled, x.shape) if needs_result else shared)
 
 
 @pytest.mark.parametrize("needs_result", [False, True])

@@ -7,9 +7,9 @@ use litesmith_ir::rewrite::{Attempt, Pass, Rule};
 use litesmith_ir::{Graph, Module, bail};
 use litesmith_optimize as optimize;
 use litesmith_quantize::Settings;
-use litesmith_target::Target;
+use litesmith_target::{Target, micro};
 
-use crate::Result;
+use crate::{Quantize, Result};
 
 /// Names and descriptions. Every pass also erases dead ops and updates types.
 pub const PASSES: &[(&str, &str)] = &[
@@ -28,6 +28,10 @@ pub const PASSES: &[(&str, &str)] = &[
     ("execute", "optimize, and fuse activations, for the executor"),
     ("fit", "decompose what the cpu target lacks, and fuse activations"),
     ("tune", "choose the forms that XNNPACK runs fastest"),
+    ("keep-loops", "optimize for Micro, with loops that work step by step"),
+    ("fuse-lstm", "make one operator of a loop that is an LSTM"),
+    ("extract-steps", "take a loop's steps without a gather, which Micro lacks in int16"),
+    ("compact", "choose the forms that take least of Micro's arena"),
     ("fit-xla", "decompose what StableHLO lacks"),
     ("merge-quantize", "round once where a value is rounded twice"),
     ("merge-dequantize", "do not round a product that is only dequantized"),
@@ -50,6 +54,12 @@ pub fn pass<'a>(name: &str, target: &'a Target) -> Result<Pass<'a>> {
         "execute" => optimize::all().into_iter().chain(target.fusing()).collect(),
         "fit" => target.fitting(),
         "tune" => tuning(target),
+        "keep-loops" => optimize::for_memory(optimize::all(), |_| true),
+        "fuse-lstm" => micro::fusing_lstms(),
+        "extract-steps" => optimize::without_gathers(),
+        "compact" => {
+            optimize::compacting(true).into_iter().chain(micro::shorter_formulas()).collect()
+        }
         "fit-xla" => XLA.fitting(),
         "merge-quantize" => litesmith_target::merging_quantize(),
         "merge-dequantize" => litesmith_target::merging_dequantize(),
@@ -72,6 +82,10 @@ pub fn apply_pass(
     if matches!(name, "simplify" | "optimize" | "tidy" | "unroll" | "execute") {
         optimize::arrange(graph, rules, report)?;
     }
+    if name == "compact" {
+        *graph = optimize::spare_reshapes(graph)?;
+        rules.run(graph, report)?;
+    }
     Ok(())
 }
 
@@ -88,6 +102,19 @@ pub fn run_pass(module: &mut Module, name: &str, report: &mut dyn FnMut(Attempt)
 /// Rewrites what `target` refuses into what it takes.
 pub(crate) fn fit(module: &mut Module, target: &Target) -> Result<()> {
     module.functions.iter_mut().try_for_each(|function| target.fit(&mut function.graph, &|_| false))
+}
+
+/// Like `fit`, with the forms that take least of LiteRT Micro's arena.
+pub(crate) fn fit_compactly(module: &mut Module, target: &Target) -> Result<()> {
+    fit(module, target)?;
+    compact(module, true)?;
+    fit(module, target)
+}
+
+fn compact(module: &mut Module, stays_in_floats: bool) -> Result<()> {
+    let rules = Pass::new(optimize::compacting(stays_in_floats));
+    let mut graphs = module.functions.iter_mut().map(|function| &mut function.graph);
+    graphs.try_for_each(|graph| apply_pass(graph, "compact", &rules, &mut |_| ()))
 }
 
 /// Gives a fitted float model the forms that `target` runs fastest.
@@ -117,11 +144,19 @@ pub(crate) fn fit_for_quantizing(
     };
     // Grids that the model came with have only now become ops that rules can see past.
     let mut tidying = optimize::all_for_quantizing();
-    if settings.recipe.mode.activations().is_some() && !settings.only_trained {
+    if settings.saves_arena(target) {
+        tidying = optimize::for_memory(tidying, optimize::is_recurrent);
+    } else if settings.recipe.mode.activations().is_some() && !settings.only_trained {
         tidying.extend(optimize::for_integers());
     }
     if settings.recipe.needs_ranges() {
         run_rules(module, tidying)?;
+    }
+    if settings.saves_arena(target) {
+        if settings.recipe.mode == Quantize::Int16x8 {
+            run_rules(module, optimize::without_gathers())?;
+        }
+        compact(module, false)?;
     }
     for function in &mut module.functions {
         target.fit(&mut function.graph, &stays_whole)?;

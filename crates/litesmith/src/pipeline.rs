@@ -226,22 +226,24 @@ impl Compilation<'_> {
             None => &["optimize", "floats"],
         };
         stage(self.listener, "optimize", None, || {
+            if settings.map_or(self.is_new_for_micro(), |it| it.saves_arena(self.target)) {
+                return loops::optimize(module, self.target, settings);
+            }
             passes.iter().try_for_each(|pass| run_pass(module, pass, &mut |_| ()))
         })
     }
 
+    fn is_new_for_micro(&self) -> bool {
+        self.kind != Source::Tflite && self.target.runtime() == Runtime::Micro
+    }
+
     fn in_floats(&self, module: &mut Module) -> Result<()> {
         let Self { target, listener, .. } = *self;
-        let is_new = self.kind != Source::Tflite;
-        let may_keep_loops = is_new && target.runtime() == Runtime::Micro;
-        let with_loops = may_keep_loops.then(|| loops::kept(module, target)).flatten();
+        let fit = if self.is_new_for_micro() { passes::fit_compactly } else { passes::fit };
         self.optimize(module, None)?;
-        stage(listener, "fit", None, || passes::fit(module, target))?;
-        if is_new {
+        stage(listener, "fit", None, || fit(module, target))?;
+        if self.kind != Source::Tflite {
             stage(listener, "tune", None, || passes::tune(module, target))?;
-        }
-        if let Some(with_loops) = with_loops {
-            *module = loops::smaller(std::mem::take(module), with_loops, target);
         }
         Ok(())
     }

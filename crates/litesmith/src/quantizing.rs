@@ -7,7 +7,6 @@ use litesmith_ir::{
 use litesmith_quantize::{
     Job, Samples, SavedStatistics, Settings, Survey, WithState, prepare, rotate, survey,
 };
-use litesmith_target::Runtime;
 
 use crate::data::Dataset;
 use crate::pipeline::Compilation;
@@ -31,9 +30,8 @@ fn make_ready(job: &Compilation, module: &mut Module, settings: &mut Settings) -
     Fault::Options.of(check_input_ranges(module, settings))?;
     let has_integers = settings.recipe.mode.activations().is_some();
     // On Micro, floats take four times the arena, so they stay only where they are asked for.
-    let saves_arena =
-        target.runtime() == Runtime::Micro && settings.min_sqnr.is_none() && !settings.only_trained;
-    settings.integer_only |= has_integers && (target.wants_integers() || saves_arena);
+    settings.integer_only |=
+        has_integers && target.wants_integers() || settings.saves_arena(target);
     let planned = if has_integers { target.before_quantizing() } else { target.clone() };
     let tunes = settings.suits_xnnpack(target);
     let measures = options.calibration.is_some() || !options.statistics.is_empty();
@@ -283,7 +281,7 @@ fn has_narrow_numbers(graph: &Graph) -> bool {
 fn float_ops(module: &Module) -> Vec<(&'static str, Origin)> {
     let mut found = Vec::new();
     for function in &module.functions {
-        function.graph.walk(&mut |graph, node| {
+        function.graph.walk_written(&mut |graph, node| {
             let op = graph.op_of(node);
             let is_float = |&value: &_| graph.dtype(value).is_float();
             let takes_floats = op.operands().iter().any(is_float);

@@ -50,6 +50,7 @@ fn check_coverage(files: &[PathBuf]) -> Result<(), Failed> {
     for rule in
         ["optimize", "floats", "fit", "tune", "fit-xla", "merge-quantize", "merge-dequantize"]
             .into_iter()
+            .chain(["keep-loops", "fuse-lstm", "extract-steps", "compact"])
             .flat_map(|pass| {
                 litesmith::pass(pass, &target).unwrap().rule_names().collect::<Vec<_>>()
             })

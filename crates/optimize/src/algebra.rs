@@ -1,5 +1,7 @@
 //! Identities of arithmetic, casts and reductions.
 
+use litesmith_ir::Type;
+
 use crate::prelude::*;
 
 pub fn rules() -> Vec<Rule<'static>> {
@@ -15,6 +17,7 @@ pub fn rules() -> Vec<Rule<'static>> {
         cancel_negations,
         absorb_negation,
         drop_cast,
+        compare_flag,
         simplify_select,
         drop_unit_reduction,
         keep_reduced_axes,
@@ -93,14 +96,20 @@ fn divide_by_multiplying(r: &mut Rewriter, op: &Binary) -> Rewrite {
 
 /// (x + a) + b  =>  x + (a + b), and likewise for products.
 fn merge_constants(r: &mut Rewriter, op: &Binary) -> Rewrite {
+    merge_constants_if(r, op, |a, b| a.broadcasts_into(b) || b.broadcasts_into(a))
+}
+
+pub(crate) fn merge_constants_if(
+    r: &mut Rewriter,
+    op: &Binary,
+    is_small: fn(&Type, &Type) -> bool,
+) -> Rewrite {
     pattern(matches!(op.kind, BinaryKind::Add | BinaryKind::Mul))?;
     let [inner, b] = op.plain(op.kind)?;
     let [x, a] = r.binary(op.kind, inner)?;
     let (first, second) = (r.floats(a)?, r.floats(b)?);
     r.sole(inner)?;
-    let nested =
-        r.type_of(a).broadcasts_into(r.type_of(b)) || r.type_of(b).broadcasts_into(r.type_of(a));
-    guard(nested, "the merged constant would be larger")?;
+    guard(is_small(r.type_of(a), r.type_of(b)), "the merged constant would be larger")?;
     rounding_is_harmless(r)?;
     // Adding and removing a huge number rounds on purpose, and a huge product overflows.
     let usual = if op.kind == BinaryKind::Add { 0.0..1e3 } else { 1e-15..1e15 };
@@ -180,6 +189,14 @@ fn drop_cast(r: &mut Rewriter, cast: &Cast) -> Rewrite {
     };
     guard(lossless, "the first cast loses information")?;
     Ok(r.build(input.cast(cast.to))?)
+}
+
+/// cast(b) < 1  =>  !b, which is how a conditional picks among two numbered branches.
+fn compare_flag(r: &mut Rewriter, op: &Compare) -> Rewrite {
+    let Cast { input, .. } = r.def(op.lhs)?;
+    pattern(op.kind == CompareKind::Less && r.dtype(input) == DType::Bool)?;
+    guard(r.number_beside(op.lhs, op.rhs)? == 1.0, "the bound is not 1")?;
+    Ok(r.build(!input)?)
 }
 
 /// select(true, x, y)  =>  x;  select(!c, x, y)  =>  select(c, y, x)

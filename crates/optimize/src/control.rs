@@ -182,19 +182,43 @@ fn unroll(r: &mut Rewriter, op: &While, most_trips: usize) -> Match<Values> {
         .try_fold(Values::from(&op.initial[..]), |carried, _| r.inline(&op.body, &carried))?)
 }
 
-/// Runs just the counters.
 fn count_trips(r: &Rewriter, op: &While, most: usize) -> Match<usize> {
+    Ok(run_counters(r, op, None, most)?.len())
+}
+
+/// The first element of a value of the body, in each of at most `most` iterations.
+pub(crate) fn counted(r: &Rewriter, op: &While, index: Value, most: usize) -> Match<Vec<i64>> {
+    let first = |seen: Option<Vec<i64>>| seen?.first().copied();
+    let all = run_counters(r, op, Some(index), most)?.into_iter().map(first).collect();
+    Option::ok_or(all, Miss::Guard("an index is not known"))
+}
+
+/// Runs just the counters, and gives the body's `watched` value in each iteration.
+fn run_counters(
+    r: &Rewriter,
+    op: &While,
+    watched: Option<Value>,
+    most: usize,
+) -> Match<Vec<Option<Vec<i64>>>> {
     let unknown = || Miss::Guard("the number of iterations is not known");
-    let (none, mut scratch) = (vec![false; op.initial.len()], Builder::default());
-    let counters = narrowed(op, &carried_for(op, &none), &[]);
+    let (mut wanted, mut scratch) = (vec![false; op.initial.len()], Builder::default());
+    let watcher = op.body.with_outputs(watched.as_slice());
+    (0..watcher.outputs().len())
+        .flat_map(|place| Needs::new(&watcher).of(place))
+        .for_each(|place| wanted[place] = true);
+    let kept = carried_for(op, &wanted);
+    let (counters, watcher) = (narrowed(op, &kept, &[]), watcher.pruned(&kept, &[], &[true]));
     let start =
         counters.initial.iter().map(|&value| Some(scratch.literal(r.constant(value)?.clone())));
     let mut carried: Values = start.collect::<Option<_>>().ok_or_else(unknown)?;
-    for trips in 0..=most {
+    let mut seen = Vec::new();
+    while seen.len() <= most {
         let goes_on = scratch.inline(&counters.condition, &carried)?[0];
         if scratch.splat(goes_on).ok_or_else(unknown)? == 0.0 {
-            return Ok(trips);
+            return Ok(seen);
         }
+        let values = scratch.inline(&watcher, &carried)?;
+        seen.push(values.first().and_then(|&value| scratch.integers(value)));
         carried = scratch.inline(&counters.body, &carried)?;
     }
     Err(Miss::Guard("there are too many iterations"))

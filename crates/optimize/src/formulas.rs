@@ -198,9 +198,15 @@ fn drop_softmax_shift(r: &mut Rewriter, op: &Normalize) -> Rewrite {
 
 /// x * rsqrt(max(sum(square(x)), 1e-12))  =>  l2_normalize(x)
 fn recognise_l2_normalize(r: &mut Rewriter, op: &Binary) -> Rewrite {
+    let (input, floor) = l2_normalized(r, op)?;
+    guard(close(floor, 1e-12), "the op has a fixed epsilon of 1e-12")?;
+    Ok(r.op(Normalize { kind: NormalizeKind::L2, input })?)
+}
+
+/// `x` and `e` in `x * rsqrt(max(sum(square(x)), e))`.
+pub(crate) fn l2_normalized(r: &Rewriter, op: &Binary) -> Match<(Value, f64)> {
     let [input, factor] = op.plain(BinaryKind::Mul)?;
     let (energy, floor) = r.with_number(BinaryKind::Maximum, r.unary(UnaryKind::Rsqrt, factor)?)?;
     pattern(r.unary(UnaryKind::Square, along_rows(r, ReduceKind::Sum, energy)?)? == input)?;
-    guard(close(floor, 1e-12), "the op has a fixed epsilon of 1e-12")?;
-    Ok(r.op(Normalize { kind: NormalizeKind::L2, input })?)
+    Ok((input, floor))
 }

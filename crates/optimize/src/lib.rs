@@ -7,6 +7,7 @@ mod activations;
 mod algebra;
 mod borders;
 mod broadcasts;
+mod compact;
 mod concats;
 mod control;
 mod convolutions;
@@ -14,15 +15,22 @@ mod dots;
 mod formulas;
 mod indexing;
 mod layout;
+mod lstm;
 mod norms;
 mod quantized;
+mod recurrent;
 mod shapes;
 mod stored;
 mod transposes;
+mod views;
 mod weights;
 
 pub use layout::{arrange, make_channels_last};
+use litesmith_ir::Op;
 use litesmith_ir::rewrite::Rule;
+pub use lstm::{Lstm, LstmResult};
+pub use recurrent::{is_recurrent, without_gathers};
+pub use views::spare_reshapes;
 
 /// Inlines calls, decided conditionals and short loops, and trims what passes into the rest.
 pub fn inline() -> Vec<Rule<'static>> {
@@ -90,6 +98,20 @@ pub fn all_for_quantizing() -> Vec<Rule<'static>> {
 /// What only a model that stays in floats gains from.
 pub fn for_floats() -> Vec<Rule<'static>> {
     weights::for_floats()
+}
+
+/// `rules` for a device that is short of memory. The loops that `stay` are not unrolled.
+pub fn for_memory(rules: Vec<Rule<'static>>, stay: fn(&Op) -> bool) -> Vec<Rule<'static>> {
+    let unrolls = |rule: &Rule| ["unroll_loop", "unroll_heavy_loop"].contains(&rule.name);
+    let rules =
+        rules.into_iter().map(|rule| if unrolls(&rule) { rule.sparing(stay) } else { rule });
+    rules.chain(recurrent::rules()).chain(weights::for_memory()).collect()
+}
+
+/// Forms with fewer or simpler operators. They undo some of the other rules, and so run apart.
+pub fn compacting(stays_in_floats: bool) -> Vec<Rule<'static>> {
+    let for_floats = compact::for_floats().into_iter().filter(|_| stays_in_floats);
+    compact::rules().into_iter().chain(for_floats).chain(reshapes()).collect()
 }
 
 /// Forms that lose less than others when they run on integers.

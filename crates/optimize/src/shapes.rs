@@ -22,7 +22,8 @@ fn drop_no_op(r: &mut Rewriter, op: &Op) -> Rewrite {
             (input, from.len() == to.len() && (unsure.is_empty() || decided))
         }
         Op::Slice(ref slice) => {
-            (slice.input, (0..r.rank(slice.input)).all(|axis| slice.keeps(r, axis)))
+            let keeps_all = (0..r.rank(slice.input)).all(|axis| slice.keeps(r, axis));
+            (slice.input, keeps_all || all(slice.step, 1) && keeps_shape(slice.input))
         }
         Op::Transpose(Transpose { input, ref order }) => (input, order.is_sorted()),
         Op::BroadcastTo(BroadcastTo { input, .. }) | Op::Resize(Resize { input, .. }) => {

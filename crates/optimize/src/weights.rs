@@ -26,6 +26,10 @@ pub fn for_floats() -> Vec<Rule<'static>> {
     rules![fold_channel_scales]
 }
 
+pub fn for_memory() -> Vec<Rule<'static>> {
+    rules![fold_channel_scales, fold_channel_offsets]
+}
+
 pub fn for_integers() -> Vec<Rule<'static>> {
     rules![scale_to_depthwise]
 }
@@ -135,19 +139,48 @@ fn fold_channel_scales(r: &mut Rewriter, layer: &Op) -> Rewrite {
 /// layer(x + c, w, b)  =>  layer(x, w, b + c * sum(w)), for one number `c`.
 fn fold_input_offset(r: &mut Rewriter, layer: &Op) -> Rewrite {
     let weights = layer.weights().ok_or(Miss::Absent)?;
-    let (x, offset) = r.with_number(BinaryKind::Add, weights.input)?;
+    let (_, offset) = r.with_number(BinaryKind::Add, weights.input)?;
+    fold_offsets(r, layer, offset.abs(), |r, axes| {
+        let sums = r.reduce(ReduceKind::Sum, weights.filter, axes, false)?;
+        Ok(r.build(sums * offset)?)
+    })
+}
+
+/// The same for an offset on each channel.
+fn fold_channel_offsets(r: &mut Rewriter, layer: &Op) -> Rewrite {
+    let weights = layer.weights().ok_or(Miss::Absent)?;
+    let [x, offsets] = r.binary(BinaryKind::Add, weights.input)?;
+    let offsets = per_channel(r, &r.floats(offsets)?, x)?;
+    let filter = r.floats(weights.filter)?;
+    guard(filter.shape().last() == Some(&offsets.len()), "the filter has groups")?;
+    let largest = offsets.iter().map(|offset| offset.abs()).max_by(f32::total_cmp);
+    fold_offsets(r, layer, largest.unwrap_or(0.0).into(), |r, axes| {
+        let products = r.literal(filter.scaled(filter.shape().len() - 1, &offsets));
+        Ok(r.reduce(ReduceKind::Sum, products, axes, false)?)
+    })
+}
+
+/// `terms` gets the filter's axes to sum over, and gives what the offsets add to each output.
+fn fold_offsets(
+    r: &mut Rewriter,
+    layer: &Op,
+    largest: f64,
+    terms: impl FnOnce(&mut Rewriter, &[usize]) -> Rewrite,
+) -> Rewrite {
+    let weights = layer.weights().ok_or(Miss::Absent)?;
+    let [x, _] = r.binary(BinaryKind::Add, weights.input)?;
     r.floats(weights.filter).and(r.floats(weights.bias))?;
     r.sole(weights.input)?;
     let unpadded = |window: Sliding| window.padding == Padding::Valid || window.size == [1, 1];
     let sees_every_tap =
         layer.tag() == Tag::FullyConnected || layer.sliding(r).is_some_and(unpadded);
     guard(sees_every_tap, "the padding would not get the offset")?;
-    guard(offset.abs() <= LARGEST_OFFSET, "the offset is large")?;
+    guard(largest <= LARGEST_OFFSET, "the offset is large")?;
     rounding_is_harmless(r)?;
     let axes: Vec<usize> =
         (0..r.rank(weights.filter)).filter(|&axis| axis != weights.output_axis).collect();
-    let sums = r.reduce(ReduceKind::Sum, weights.filter, &axes, false)?;
-    let bias = r.build(weights.bias + sums * offset)?;
+    let terms = terms(r, &axes)?;
+    let bias = r.build(weights.bias + terms)?;
     Ok(r.op(layer.with_leading_operands(&[x, weights.filter, bias]))?)
 }
 

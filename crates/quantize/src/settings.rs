@@ -1,7 +1,7 @@
 //! What a user may ask of quantization.
 
 use litesmith_ir::{DType, Graph, Node, Op, choices};
-use litesmith_target::Target;
+use litesmith_target::{Runtime, Target};
 
 use crate::Recipe;
 use crate::recipe::{Choice, Granularity};
@@ -119,6 +119,14 @@ impl Settings {
     /// Whether to choose the forms that XNNPACK runs fastest. It has no kernels for int16.
     pub fn suits_xnnpack(&self, target: &Target) -> bool {
         target.uses_xnnpack() && !self.only_trained && self.recipe.mode != Quantize::Int16x8
+    }
+
+    /// Whether to choose the forms that take least of LiteRT Micro's arena.
+    pub fn saves_arena(&self, target: &Target) -> bool {
+        target.runtime() == Runtime::Micro
+            && self.recipe.mode.activations().is_some()
+            && self.min_sqnr.is_none()
+            && !self.only_trained
     }
 }
 

@@ -73,8 +73,10 @@ pub(crate) struct Device {
     pub own_rules: fn() -> Vec<Rule<'static>>,
 }
 
-static MICRO: LazyLock<Device> =
-    LazyLock::new(|| Device::built_in(include_str!("../devices/micro.toml")));
+static MICRO: LazyLock<Device> = LazyLock::new(|| Device {
+    own_rules: crate::micro::shorter_formulas,
+    ..Device::built_in(include_str!("../devices/micro.toml"))
+});
 
 impl Device {
     pub fn named(name: &str) -> Result<Self> {

@@ -62,6 +62,7 @@ pub(crate) enum Need {
     EqualBatches,
     Forward,
     UnitSteps,
+    FixedWindow,
     NoRepeatedEdge,
     ShortIndices,
     IndexVector,
@@ -117,6 +118,7 @@ impl Need {
             Self::EqualBatches => "with batches that broadcast",
             Self::Forward => "that runs backwards or skips the first element",
             Self::UnitSteps => "with steps other than 1",
+            Self::FixedWindow => "unless it takes fixed ranges of neighbours",
             Self::NoRepeatedEdge => "that repeats the edge",
             Self::ShortIndices => "with 64-bit indices",
             Self::IndexVector => "unless its indices are one vector",
@@ -185,6 +187,12 @@ impl Need {
             (Self::Forward, Op::Slice(op)) => steps_are(op, |step| step > 0),
             (Self::Forward, Op::Cumsum(op)) => !op.reverse && !op.exclusive,
             (Self::UnitSteps, Op::Slice(op)) => steps_are(op, |step| step == 1),
+            (Self::FixedWindow, Op::Slice(op)) => op.spans(graph).is_ok_and(|spans| {
+                spans.iter().enumerate().all(|(axis, span)| {
+                    let is_fixed = span.start.fixed().and(span.count.fixed()).is_some();
+                    op.keeps(graph, axis) || is_fixed && span.step.is(1)
+                })
+            }),
             (Self::NoRepeatedEdge, Op::MirrorPad(op)) => !op.repeat_edge,
             (Self::ShortIndices, Op::ArgReduce(_) | Op::Shape(_)) => result.dtype == DType::I32,
             (

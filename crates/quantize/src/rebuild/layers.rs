@@ -48,7 +48,7 @@ pub(super) struct Rounding {
     /// The filter as a matrix, refitted if there are moments.
     matrix: Constant,
     moments: Option<Arc<Moments>>,
-    scales: Scales,
+    pub scales: Scales,
 }
 
 impl Rounding {

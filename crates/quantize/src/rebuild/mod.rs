@@ -3,6 +3,7 @@
 
 mod control;
 mod layers;
+mod lstm;
 mod scales;
 mod tables;
 
@@ -17,6 +18,7 @@ use litesmith_ir::{
     SMALLEST_NARROW_WEIGHTS, Tensor, Type, Value, Values, ensure,
 };
 use litesmith_target::Target as Device;
+use litesmith_target::micro::is_fused_lstm;
 pub(crate) use scales::Scales;
 
 use crate::fitting::Fitter;
@@ -224,6 +226,14 @@ impl<'a> Rebuild<'a> {
         let choice = self.plan.settings.choice(self.plan.graph, node);
         let made = match (&op, self.plan.precision(node)) {
             (Op::If(_) | Op::While(_), _) => return self.control(b, node, op),
+            _ if is_fused_lstm(&op) => {
+                let has_ranges = self.has_range(self.plan.graph.op_of(node).operands()[0])
+                    && self.has_range(self.plan.graph.results(node)[0]);
+                if has_ranges {
+                    return self.lstm(b, node, &op);
+                }
+                None
+            }
             _ if op.stays_whole() => return self.control(b, node, op),
             (Op::Quantize(Quantize { input, to }), _)
             | (Op::FakeQuantize(FakeQuantize { input, to, .. }), Some(_)) => {
@@ -337,7 +347,13 @@ impl<'a> Rebuild<'a> {
                 let first = made
                     .next()
                     .filter(|first| first.dtype == dtype && made.all(|grid| grid == *first));
+                // On Micro, an input that several ops take parts of is rounded once for all.
+                let is_shared = reals.len() == 1
+                    && self.plan.settings.saves_arena(self.device)
+                    && graph.inputs().contains(&olds[reals[0]])
+                    && graph.use_count(olds[reals[0]]) > 1;
                 let shared = first
+                    .or(is_shared.then(|| given[0].clone()))
                     .filter(|grid| reals.len() == 1 || holds(grid))
                     .unwrap_or_else(|| wanted.clone());
                 given.fill(shared.clone());

@@ -1,12 +1,13 @@
 //! Writes operators that were kept whole as they were read.
 
 use litesmith_ir::ops::{Kept, Setting};
-use litesmith_ir::{Graph, Node, Op, Result, Type, Value, ensure, error};
+use litesmith_ir::{Constant, DType, Graph, Node, Op, Result, Value, ensure, error};
 
 use super::model::Operator;
 use super::options::options;
 use super::subgraph::SubgraphBuilder;
-use crate::schema::builtins::{CUSTOM, HASHTABLE_FIND};
+use super::versions;
+use crate::schema::builtins::{CUSTOM, HASHTABLE_FIND, MAXIMUM, UNPACK};
 use crate::schema::{BRANCHES, Builtin, Layout};
 
 /// An op's operand for each of the operator's inputs.
@@ -26,7 +27,57 @@ pub(super) fn updated_state(graph: &Graph, node: Node) -> Vec<(Value, Value)> {
     pairs.filter_map(|(&place, &after)| Some(((*operands.get(place)?)?, after))).collect()
 }
 
+fn is_blank(graph: &Graph, state: Value) -> bool {
+    graph.dtype(state) == DType::F32 && graph.splat(state) == Some(0.0)
+}
+
 impl SubgraphBuilder<'_> {
+    /// The variable tensors that a kernel updates. They outlast the call, so one that stands for no
+    /// variable of the model is set before the kernel runs. `None` if a variable has other users.
+    fn state_tensors(
+        &mut self,
+        graph: &Graph,
+        state: &[(Value, Value)],
+        name: &str,
+    ) -> Option<Vec<i32>> {
+        let fresh = |builder: &mut Self, like: Value| {
+            let tensor =
+                builder.add_tensor(&format!("{name}/state"), graph.type_of(like).clone(), None);
+            builder.subgraph.tensors[tensor as usize].is_variable = true;
+            tensor
+        };
+        let tensor = |&(before, _): &(Value, Value)| {
+            let ty = graph.type_of(before);
+            if is_blank(graph, before) {
+                // One operator clears all that are alike, as each takes room in Micro's arena.
+                if !self.cleared.contains_key(ty) {
+                    let all = graph.schedule().into_iter().flat_map(|it| updated_state(graph, it));
+                    let alike = all.filter(|it| is_blank(graph, it.0) && graph.type_of(it.0) == ty);
+                    let held = Vec::from_iter(alike.map(|_| fresh(self, before)));
+                    let shape = [&[held.len()], &ty.extents()?[..]].concat();
+                    let zeros = Constant::new(&shape, &vec![0f32; shape.iter().product()]);
+                    let zeros = self.constant(name, &zeros);
+                    self.push(
+                        1,
+                        Operator::new(UNPACK, &[zeros], &held, options![num = held.len()]),
+                    );
+                    self.cleared.insert(ty.clone(), held);
+                }
+                return self.cleared.get_mut(ty)?.pop();
+            }
+            let start = self.tensor(graph, before, name);
+            if self.subgraph.tensors[start as usize].is_variable {
+                return (graph.use_count(before) == 1).then_some(start);
+            }
+            // This is the copy that keeps least in the arena.
+            let held = fresh(self, before);
+            let version = versions::lowest_of_maximum(graph.dtype(before));
+            self.push(version, Operator::new(MAXIMUM, &[start; 2], &[held], options![]));
+            Some(held)
+        };
+        state.iter().map(tensor).collect()
+    }
+
     /// `subgraphs` are those of the op's written regions.
     pub fn kept(
         &mut self,
@@ -39,13 +90,11 @@ impl SubgraphBuilder<'_> {
         let builtin = Builtin::from_name(&form.code);
         let builtin = builtin.ok_or_else(|| error!("there is no operator `{}`", form.code))?;
         let (state, mut operands) = (updated_state(graph, node), placed(op));
-        for &(before, after) in &state {
-            let tensor = self.tensors.get(&before).copied();
-            let is_variable = |&tensor: &i32| self.subgraph.tensors[tensor as usize].is_variable;
-            let tensor =
-                tensor.filter(|tensor| is_variable(tensor) && graph.use_count(before) == 1);
-            let misplaced = || error!("the state of {} must be a variable of its own", form.name());
-            self.tensors.insert(after, tensor.ok_or_else(misplaced)?);
+        let misplaced = || error!("the state of {} must be a variable of its own", form.name());
+        let held = self.state_tensors(graph, &state, name).ok_or_else(misplaced)?;
+        for ((&(_, after), tensor), &place) in state.iter().zip(held).zip(form.state.iter().rev()) {
+            self.tensors.insert(after, tensor);
+            operands[place] = Some(after);
         }
 
         let mut inputs = Vec::new();
@@ -81,8 +130,12 @@ impl SubgraphBuilder<'_> {
         }
 
         let mut operator = Operator::new(builtin, &inputs, &outputs, options![]);
-        let mut intermediate = |ty: &Type| self.add_tensor("intermediate", ty.clone(), None);
-        operator.intermediates = form.intermediates.iter().map(&mut intermediate).collect();
+        for (place, ty) in form.intermediates.iter().enumerate() {
+            let repeats = self.is_for_micro() && form.intermediates[..place].last() == Some(ty);
+            let last = operator.intermediates.last().copied().filter(|_| repeats);
+            let tensor = last.unwrap_or_else(|| self.add_tensor("intermediate", ty.clone(), None));
+            operator.intermediates.push(tensor);
+        }
         operator.code.1 = (builtin == CUSTOM).then(|| (form.custom_code.clone(), form.version));
         operator.table = Layout::named(&form.table).filter(|layout| layout.tag > 0);
         ensure!(

@@ -54,7 +54,7 @@ pub(crate) fn written_nodes(graph: &Graph) -> Vec<Node> {
     nodes
 }
 
-fn ints(numbers: impl IntoIterator<Item = i64>) -> Input {
+pub(super) fn ints(numbers: impl IntoIterator<Item = i64>) -> Input {
     let numbers: Vec<i32> =
         numbers.into_iter().map(|n| n.clamp(i32::MIN.into(), i32::MAX.into()) as i32).collect();
     Input::Constant(Constant::new(&[numbers.len()], &numbers).into())
@@ -64,7 +64,7 @@ fn axes(axes: &[usize]) -> Input {
     ints(axes.iter().map(|&axis| axis as i64))
 }
 
-fn scalar(number: usize) -> Input {
+pub(super) fn scalar(number: usize) -> Input {
     Input::Constant(Constant::new(&[], &[number as i32]).into())
 }
 

@@ -6,7 +6,9 @@ use litesmith_ir::ops::Settings;
 use litesmith_ir::{Constant, Dim, Module, Result, Type};
 
 use super::buffers::Buffers;
+use super::micro::Joining;
 use super::subgraph::SubgraphBuilder;
+use crate::schema::builtins::REVERSE_V2;
 use crate::schema::{Builtin, Layout, Release};
 
 /// Stands in for versions that are newer than our table.
@@ -36,9 +38,7 @@ pub enum Planner {
 #[derive(Default)]
 pub(super) struct Model {
     pub planner: Planner,
-    /// Whether several ops may become one operator, and whether any have.
-    pub may_join: bool,
-    pub has_joined: bool,
+    pub joining: Joining,
     pub subgraphs: Vec<Subgraph>,
     pub buffers: Buffers,
     /// The highest version that any use of each operator needs.
@@ -159,6 +159,13 @@ impl Model {
         };
         let mut tensors = self.subgraphs.iter().flat_map(|subgraph| &subgraph.tensors);
         let blocks = tensors.any(|tensor| tensor.scales >= 0).then_some(FIRST_WITH_BLOCKS);
-        self.versions.iter().map(release).chain(blocks).max().unwrap_or(105)
+        // Nor does one tell of a reversal along several axes.
+        let reverses_several = |subgraph: &Subgraph| {
+            let reversals = subgraph.operators.iter().filter(|it| it.code.0 == REVERSE_V2);
+            let mut axes = reversals.filter_map(|it| subgraph.tensor(*it.inputs.get(1)?));
+            axes.any(|axes| axes.stored_elements() > 1)
+        };
+        let reversals = self.subgraphs.iter().any(reverses_several).then_some(NEWEST_RELEASE);
+        self.versions.iter().map(release).chain(blocks).chain(reversals).max().unwrap_or(105)
     }
 }

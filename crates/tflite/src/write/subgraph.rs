@@ -22,6 +22,8 @@ pub(super) struct SubgraphBuilder<'a> {
     pub tensors: FxHashMap<Value, i32>,
     /// By the options that name the variable or the table.
     pub handles: FxHashMap<Settings, i32>,
+    /// Variable tensors that have been set to zeros, and that no kernel has taken yet.
+    pub cleared: FxHashMap<Type, Vec<i32>>,
 }
 
 /// Which outputs of a region need no operator to write them.
@@ -41,6 +43,7 @@ impl<'a> SubgraphBuilder<'a> {
             subgraph: Subgraph { name: name.into(), ..Subgraph::default() },
             tensors: FxHashMap::default(),
             handles: FxHashMap::default(),
+            cleared: FxHashMap::default(),
         }
     }
 
@@ -115,7 +118,7 @@ impl<'a> SubgraphBuilder<'a> {
         self.subgraph
     }
 
-    fn is_for_micro(&self) -> bool {
+    pub fn is_for_micro(&self) -> bool {
         self.model.planner == Planner::Micro
     }
 
@@ -142,9 +145,7 @@ impl<'a> SubgraphBuilder<'a> {
         handed_on: impl Fn(usize) -> bool,
     ) -> Result<()> {
         let nodes = written_nodes(graph);
-        let joins = self.model.may_join.then(|| micro::find_joins(graph, &nodes));
-        let mut joins = joins.unwrap_or_default();
-        self.model.has_joined |= !joins.is_empty();
+        let mut joins = micro::find_joins(graph, &nodes, &mut self.model.joining);
         for node in nodes {
             match joins.remove(&node) {
                 Some(Some(Join { lowered, results })) => {
@@ -254,7 +255,7 @@ impl<'a> SubgraphBuilder<'a> {
         let outputs: Vec<i32> =
             results.iter().map(|&result| self.tensor(graph, result, name)).collect();
         if self.is_for_micro() {
-            micro::drop_operands(graph, &mut lowered);
+            micro::cheapen(graph, node, &mut lowered);
         }
         let input = |(place, input): (usize, &Input)| match input {
             Input::Value(value) if self.tensors.contains_key(value) => self.tensors[value],

@@ -3,7 +3,7 @@
 
 use litesmith_ir::DType::*;
 use litesmith_ir::ops::{Activation, Resize};
-use litesmith_ir::{Graph, Node, Op, Type};
+use litesmith_ir::{DType, Graph, Node, Op, Type};
 
 use super::lower::{Input, lower};
 use super::model::{FIRST_WITH_BLOCKS, first_with};
@@ -33,6 +33,14 @@ pub fn first_release(graph: &Graph, node: Node) -> Option<Release> {
         }
         builtin => first_with(builtin, lowest(builtin, graph, node, &Vec::from_iter(&types))),
     })
+}
+
+pub(super) fn lowest_of_maximum(dtype: DType) -> usize {
+    match dtype {
+        I8 => 2,
+        I16 => 4,
+        _ => 1,
+    }
 }
 
 /// `inputs` are the types of the operator's inputs as written.
@@ -104,7 +112,7 @@ pub(super) fn lowest(builtin: Builtin, graph: &Graph, node: Node, inputs: &[&Typ
             (is(I64), 5),
         ],
         (DIV, _) => &[(broadcasts_deeply, 2)],
-        (MAXIMUM | MINIMUM, _) => &[(is(I8), 2), (broadcasts_deeply, 3), (is(I16), 4)],
+        (MAXIMUM | MINIMUM, _) => &[(true, lowest_of_maximum(data.dtype)), (broadcasts_deeply, 3)],
         (FLOOR_DIV, _) => &[(is(F32), 2)],
         (ABS, _) => &[(is(I8), 2), (is(I16), 3), (is(I32), 5)],
         (SIGN, _) => &[(is(I32), 2)],
@@ -121,6 +129,7 @@ pub(super) fn lowest(builtin: Builtin, graph: &Graph, node: Node, inputs: &[&Typ
         }
 
         (SPLIT, _) => &[(is(I8), 2), (is(I32), 3), (is(I16), 4)],
+        (REVERSE_V2, _) => &[(is(I8), 3)],
         (SPLIT_V, _) => &[(is(I8), 2)],
         (PACK, _) => &[(is(I8), 2), (is(I16), 3)],
         (UNPACK, _) => &[(is(I8), 2), (is(I16), 4)],

@@ -194,10 +194,5 @@ impl<'a> Call<'a> {
 }
 
 fn activate(b: &mut Builder, x: Value, activation: Activation) -> Result<Value> {
-    match activation {
-        Activation::None => Ok(x),
-        Activation::Relu => b.build(x.at_least(0.0)),
-        Activation::Relu6 => b.build(x.at_least(0.0).at_most(6.0)),
-        Activation::ReluN1To1 => b.build(x.at_least(-1.0).at_most(1.0)),
-    }
+    litesmith_target::recurrent::Squash::Clamp(activation).of(b, x)
 }

@@ -1,10 +1,10 @@
 //! Operators that keep a state from one call to the next.
 
-use litesmith_ir::compose::while_loop;
 use litesmith_ir::ops::*;
-use litesmith_ir::{Builder, DType, Formula, Result, Value, ensure, error};
+use litesmith_ir::{Result, Value, ensure, error};
+use litesmith_target::recurrent::{Cell, NOWHERE, Places, Squash, integer_state, product};
 
-use super::{Call, Spelled, activate, one};
+use super::{Call, Spelled, one};
 use crate::schema::builtins::*;
 use crate::schema::{ACTIVATIONS, Builtin};
 
@@ -17,22 +17,6 @@ pub(super) const ALL: &[Builtin] = &[
     BIDIRECTIONAL_SEQUENCE_RNN,
     SVDF,
 ];
-
-/// Where a cell's parts are among its operator's inputs.
-#[derive(Clone, Copy)]
-struct Places {
-    /// The first of the weights, which come in a fixed order.
-    weights: usize,
-    /// The first of the states.
-    state: usize,
-    /// The first of the weights for a second input.
-    extra: usize,
-    /// The first of an LSTM's four scales for normalising.
-    norms: usize,
-}
-
-/// Past the inputs of any operator.
-const NOWHERE: usize = 1000;
 
 pub(super) fn spell(c: &mut Call) -> Spelled {
     let places = |weights, state, extra, norms| Places { weights, state, extra, norms };
@@ -78,8 +62,9 @@ fn layer(c: &mut Call, places: Places, inputs: [usize; 2], backwards: bool) -> R
         places,
         inputs,
         is_lstm: is_lstm(c),
-        activation: c.size("fused_activation_function"),
+        squash: squash(c)?,
         clips: [c.real("cell_clip"), c.real("proj_clip")],
+        grids: integer_state(c, &c.inputs, places),
     };
     let (input, operands) = (c.input(inputs[0])?, c.inputs.clone());
     // A state may be stored in any shape with the right number of elements.
@@ -98,144 +83,14 @@ fn layer(c: &mut Call, places: Places, inputs: [usize; 2], backwards: bool) -> R
     Ok(output)
 }
 
-struct Cell {
-    places: Places,
-    inputs: [usize; 2],
-    is_lstm: bool,
-    activation: usize,
-    /// Of the memory and of the projection. Zero stands for none.
-    clips: [f32; 2],
-}
-
-fn product(b: &mut Builder, input: Value, filter: Value) -> Result<Value> {
-    if b.rank(filter) == 1 {
-        return b.build(input * filter);
-    }
-    let bias = b.zero_bias(filter, 0)?;
-    b.op(FullyConnected { input, filter, bias, activation: Activation::None })
-}
-
 /// Besides the clamps that any layer can fuse, these kernels have two more.
-fn squash(b: &mut Builder, x: Value, activation: usize) -> Result<Value> {
+fn squash(c: &Call) -> Result<Squash> {
+    let activation = c.size("fused_activation_function");
     match (ACTIVATIONS.get(activation), activation - ACTIVATIONS.len().min(activation)) {
-        (Some(&clamp), _) => activate(b, x, clamp),
-        (None, 0) => b.build(x.tanh()),
-        (None, 1) => b.build(x.below(0.0).cast(DType::F32)),
+        (Some(&clamp), _) => Ok(Squash::Clamp(clamp)),
+        (None, 0) => Ok(Squash::Tanh),
+        (None, 1) => Ok(Squash::SignBit),
         _ => Err(error!("there is no activation {activation}")),
-    }
-}
-
-fn clipped(x: Formula, limit: f32) -> Formula {
-    if limit > 0.0 { x.at_least(f64::from(-limit)).at_most(f64::from(limit)) } else { x }
-}
-
-impl Cell {
-    /// The outputs of all steps, and the last state.
-    fn along(
-        &self,
-        b: &mut Builder,
-        operands: &[Option<Value>],
-        initial: &[Value],
-        axis: usize,
-        backwards: bool,
-    ) -> Result<(Value, Vec<Value>)> {
-        let steps = b.size_of(operands[self.inputs[0]].expect("the layer has checked it"), axis)?;
-        let mut sizes = b.sizes_of(initial[0])?;
-        sizes.insert(axis, steps);
-        let (shape, zero) = (b.join_sizes(&sizes)?, b.scalar(DType::F32, 0.0));
-        let outputs = b.op(BroadcastTo { input: zero, shape })?;
-        let carried = [&[b.scalar(DType::I32, 0.0), outputs], initial].concat();
-        let steady: Vec<Value> =
-            [steps].into_iter().chain(operands.iter().flatten().copied()).collect();
-        let results = while_loop(
-            b,
-            &carried,
-            &steady,
-            |b, carried, steady| b.build(carried[0].below(steady[0])),
-            |b, carried, steady| {
-                let time =
-                    if backwards { b.build(steady[0] - carried[0] - 1.0)? } else { carried[0] };
-                let mut seen = steady[1..].iter().copied();
-                let mut operands: Vec<_> =
-                    operands.iter().map(|v| v.and_then(|_| seen.next())).collect();
-                for place in self.inputs {
-                    if let Some(Some(sequence)) = operands.get_mut(place) {
-                        *sequence = b.gather(*sequence, time, axis)?;
-                    }
-                }
-                let state = self.step(b, &operands, &carried[2..])?;
-                let mut begin = [b.scalar(DType::I32, 0.0); 3];
-                begin[axis] = time;
-                let (begin, update) = (b.join_sizes(&begin)?, b.expand_dims(state[0], axis)?);
-                let outputs = b.op(Overwrite { input: carried[1], update, begin })?;
-                Ok([b.build(carried[0] + 1.0)?, outputs].into_iter().chain(state).collect())
-            },
-        )?;
-        Ok((results[1], results[2..].to_vec()))
-    }
-
-    /// The next state, whose first part is the output too.
-    fn step(
-        &self,
-        b: &mut Builder,
-        operands: &[Option<Value>],
-        state: &[Value],
-    ) -> Result<Vec<Value>> {
-        // Some writers give an empty tensor for an input that is left out.
-        let present: Vec<_> =
-            operands.iter().map(|v| v.filter(|&v| !b.type_of(v).element_count().is(0))).collect();
-        let optional = |place: usize| present.get(place).copied().flatten();
-        let needed =
-            |place: usize| optional(place).ok_or_else(|| error!("input {place} is missing"));
-        let (Places { weights, extra, norms, .. }, gates) =
-            (self.places, if self.is_lstm { 4 } else { 1 });
-        let sum = |b: &mut Builder, gate: usize| {
-            let own = product(b, needed(self.inputs[0])?, needed(weights + gate)?)?;
-            let sum = own + product(b, state[0], needed(weights + gates + gate)?)?;
-            match optional(self.inputs[1]) {
-                Some(second) => Ok(sum + product(b, second, needed(extra + gate)?)?),
-                None => Ok::<_, litesmith_ir::Diagnostic>(sum),
-            }
-        };
-        if !self.is_lstm {
-            let sum = sum(b, 0)? + needed(weights + 2)?;
-            let sum = b.build(sum)?;
-            return Ok(vec![squash(b, sum, self.activation)?]);
-        }
-
-        // The gates are for input, forgetting, new memory and output. All but the third may see the
-        // memory through a peephole.
-        let gate = |b: &mut Builder, gate: usize, memory: Value| {
-            let mut sum = sum(b, gate)?;
-            if let Some(peephole) = optional(weights + 8 + gate.min(2)).filter(|_| gate != 2) {
-                sum = sum + memory * peephole;
-            }
-            if let Some(scale) = optional(norms + gate) {
-                let input = b.build(sum)?;
-                sum =
-                    b.op(Standardize { kind: StandardizeKind::Layer, input, epsilon: Real(1e-8) })?
-                        * scale;
-            }
-            b.build(sum + needed(weights + 11 + gate)?)
-        };
-        let forget = gate(b, 1, state[1])?;
-        let forget = b.build(forget.logistic())?;
-        let admit = match optional(weights) {
-            Some(_) => gate(b, 0, state[1])?.logistic(),
-            None => 1.0 - forget,
-        };
-        let new = gate(b, 2, state[1])?;
-        let memory = forget * state[1] + admit * squash(b, new, self.activation)?;
-        let memory = b.build(clipped(memory, self.clips[0]))?;
-        let output = gate(b, 3, memory)?.logistic() * squash(b, memory, self.activation)?;
-        let mut output = b.build(output)?;
-        if let Some(projection) = optional(weights + 15) {
-            let projected = product(b, output, projection)?;
-            let projected =
-                optional(weights + 16).map_or(projected.into(), |bias| projected + bias);
-            output = b.build(clipped(projected, self.clips[1]))?;
-        }
-        Ok(vec![output, memory])
     }
 }
 
@@ -267,6 +122,5 @@ fn svdf(c: &mut Call) -> Result<Value> {
     let units = c.reshape(weighted, &[-1, (filters / rank) as i64, rank as i64 * length])?;
     let sums = c.reduce(ReduceKind::Sum, units, &[2], false)?;
     let sums = c.optional(3).map_or(Ok(sums), |bias| c.build(sums + bias))?;
-    let activation = c.size("fused_activation_function");
-    squash(c, sums, activation)
+    squash(c)?.of(c, sums)
 }

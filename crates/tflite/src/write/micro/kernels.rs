@@ -4,6 +4,7 @@
 use litesmith_ir::DType;
 use litesmith_ir::ops::Setting;
 
+use super::ALIGNMENT;
 use crate::schema::Builtin;
 use crate::schema::builtins::*;
 use crate::write::model::{Code, Operator, Subgraph, Tensor, stored_shape};
@@ -50,14 +51,15 @@ pub fn kernel(builtin: Builtin) -> Option<Kernel> {
             (NONE, 0, Overwrite(2))
         }
         ADD => ((8, 4), 60, Overwrite(2)),
+        ADD_N => (NONE, 0, Overwrite(usize::MAX)),
         DIV => ((4, 4), 28, Overwrite(2)),
         MUL => ((4, 4), 36, Overwrite(2)),
         SQUARED_DIFFERENCE => (NONE, 112, Overwrite(2)),
         SUB => ((8, 4), 52, Overwrite(2)),
         SELECT_V2 => (NONE, 1, Overwrite(3)),
 
-        ADD_N | BATCH_TO_SPACE_ND | BROADCAST_ARGS | BROADCAST_TO | EMBEDDING_LOOKUP | FILL
-        | GATHER_ND | LOG_SOFTMAX | READ_VARIABLE | REVERSE_V2 | SLICE | TRANSPOSE | ZEROS_LIKE => {
+        BATCH_TO_SPACE_ND | BROADCAST_ARGS | BROADCAST_TO | EMBEDDING_LOOKUP | FILL | GATHER_ND
+        | LOG_SOFTMAX | READ_VARIABLE | REVERSE_V2 | SLICE | TRANSPOSE | ZEROS_LIKE => {
             (NONE, 0, Never)
         }
         ARG_MAX | ARG_MIN | DEPTH_TO_SPACE | SHAPE | SPACE_TO_DEPTH | SPLIT | SPLIT_V => {
@@ -88,6 +90,22 @@ pub fn kernel(builtin: Builtin) -> Option<Kernel> {
         _ => return None,
     };
     Some(Kernel { options, state, reuse })
+}
+
+/// For a kernel that reads each element or step of its input before it writes that of its result:
+/// how far before the input the result may start, so that writing never catches up with reading.
+pub fn lead(subgraph: &Subgraph, operator: &Operator) -> Option<u64> {
+    let input = subgraph.tensor(*operator.inputs.first()?)?;
+    let result = subgraph.tensor(*operator.outputs.first()?)?;
+    let trails = matches!(
+        (operator.code.0, input.ty.dtype, result.ty.dtype),
+        (UNIDIRECTIONAL_SEQUENCE_LSTM, ..)
+            // A compiler must allow for bytes that overlap floats, but not for wider integers.
+            | (QUANTIZE, DType::F32, DType::I8)
+            | (DEQUANTIZE, DType::I8, DType::F32)
+    );
+    let growth = result.stored_bytes().saturating_sub(input.stored_bytes());
+    trails.then_some(growth.next_multiple_of(ALIGNMENT))
 }
 
 /// Whether the kernel works out its result's shape by itself, in place of the stored one.

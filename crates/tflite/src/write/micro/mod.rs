@@ -14,12 +14,15 @@ mod packing;
 mod plan;
 mod trim;
 
+use std::collections::BTreeSet;
+
 use litesmith_ir::{Module, Result, ensure};
 
 use super::model::{Model, Planner};
-pub(super) use joins::{Join, find_joins};
+use joins::JoinKind;
+pub(super) use joins::{Join, Joining, find_joins};
 pub(super) use order::order;
-pub(super) use trim::{drop_operands, merge_constants};
+pub(super) use trim::{cheapen, merge_constants};
 
 /// Of every tensor's place, and of the arena.
 const ALIGNMENT: u64 = 16;
@@ -32,6 +35,8 @@ pub struct MicroNeeds {
     pub arena_bytes: u64,
     /// What stays in use once it has started. This is less if the model's tensors are small.
     pub used_bytes: u64,
+    /// The part of that which is tensors and scratch buffers, not records.
+    pub tensor_bytes: u64,
     /// How many resource variables the interpreter needs room for.
     pub variables: usize,
     /// The methods of `MicroMutableOpResolver` that add the file's operators.
@@ -42,16 +47,26 @@ pub struct MicroNeeds {
     pub is_complete: bool,
 }
 
-/// Joined operators save records, but make all their results at once, so both ways are tried.
+/// Joined operators save records, but need all their operands and results at once. So each kind is
+/// also left out in turn.
 pub(super) fn smallest_model(module: &Module) -> Result<(Model, MicroNeeds)> {
-    let lay_out = |may_join| {
+    let lay_out = |allowed: &BTreeSet<JoinKind>| -> Result<_> {
+        let joining = Joining { allowed: allowed.clone(), ..Joining::default() };
         let mut model =
-            Model { planner: Planner::Micro, may_join, ..Model::default() }.of(module)?;
-        plan_memory(&mut model).map(|needs| (model, needs))
+            Model { planner: Planner::Micro, joining, ..Model::default() }.of(module)?;
+        Ok((plan_memory(&mut model), model))
     };
-    let joined = lay_out(true)?;
-    let apart = joined.0.has_joined.then(|| lay_out(false).ok()).flatten();
-    Ok(apart.filter(|apart| apart.1.used_bytes < joined.1.used_bytes).unwrap_or(joined))
+    let bytes = |needs: &Result<MicroNeeds>| needs.as_ref().map_or(u64::MAX, |it| it.used_bytes);
+    let (mut needs, mut model) = lay_out(&JoinKind::ALL.into())?;
+    for kind in model.joining.found.clone() {
+        let mut fewer = model.joining.allowed.clone();
+        fewer.remove(&kind);
+        let other = lay_out(&fewer)?;
+        if bytes(&other.0) <= bytes(&needs) {
+            (needs, model) = other;
+        }
+    }
+    Ok((model, needs?))
 }
 
 /// Adds an offline plan to the model, if that beats the one which the runtime would make.
@@ -80,6 +95,7 @@ fn plan_memory(model: &mut Model) -> Result<MicroNeeds> {
     Ok(MicroNeeds {
         arena_bytes,
         used_bytes,
+        tensor_bytes: plan.head_bytes,
         variables,
         resolver_methods,
         foreign_operators,

@@ -1,6 +1,7 @@
 //! Gives blocks their offsets, so that those which are alive at the same time lie apart.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 /// How many blocks are placed in all, over the attempts to improve a packing.
@@ -135,6 +136,40 @@ fn most_alive(blocks: &[Block], moments: usize) -> u64 {
     let add =
         |(most, alive): (u64, u64), (born, dead)| (most.max(alive + born), alive + born - dead);
     changes.into_iter().fold((0, 0), add).0
+}
+
+/// A result that overlaps the input which it replaces, and starts `lead` bytes before it.
+#[derive(Clone, Copy)]
+pub struct Trail {
+    pub input: usize,
+    pub result: usize,
+    pub lead: u64,
+}
+
+/// Places the chains of blocks that `trails` link, in their order, and then the rest, largest first.
+pub fn pack_trailing(blocks: &[Block], trails: &[Trail], moments: usize) -> Vec<u64> {
+    // By block: the first of its chain, and how far before that it starts.
+    let mut leads = Vec::from_iter((0..blocks.len()).map(|block| (block, 0)));
+    let mut chains = BTreeMap::<usize, Vec<usize>>::new();
+    for &Trail { input, result, lead } in trails {
+        leads[result] = (leads[input].0, leads[input].1 + lead);
+        chains.entry(leads[input].0).or_insert_with(|| vec![input]).push(result);
+    }
+    let (mut space, mut outlines) = (Space::new(moments), Space::new(moments));
+    let mut offsets = vec![None; blocks.len()];
+    for chain in chains.values() {
+        let last = chain[chain.len() - 1];
+        let shift = |block: usize| leads[last].1 - leads[block].1;
+        let bytes = chain.iter().map(|&block| shift(block) + blocks[block].bytes).fold(0, u64::max);
+        let start = outlines.fit(Block { bytes, first: blocks[chain[0]].first, ..blocks[last] });
+        for &block in chain {
+            space.put(blocks[block], *offsets[block].insert(start + shift(block)));
+        }
+    }
+    let mut rest = Vec::from_iter((0..blocks.len()).filter(|&block| offsets[block].is_none()));
+    rest.sort_by_key(|&block| Reverse(blocks[block].bytes));
+    rest.into_iter().for_each(|block| offsets[block] = Some(space.fit(blocks[block])));
+    offsets.into_iter().flatten().collect()
 }
 
 #[cfg(test)]

@@ -7,10 +7,13 @@ use litesmith_ir::{Result, error};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::flow::{Flow, head_bytes, scratch_bytes};
-use super::kernels::infers_shape;
-use super::packing::{Block, Space, pack};
+use super::kernels::{infers_shape, lead};
+use super::packing::{Block, Space, Trail, pack, pack_trailing};
 use crate::schema::builtins::WHILE;
 use crate::write::model::{Operator, Subgraph};
+
+/// Each is tried with a packing of its own.
+const MOST_TRAILS: usize = 16;
 
 pub struct Plan {
     pub head_bytes: u64,
@@ -95,6 +98,8 @@ struct Run<'a> {
     /// The hosts whose values an operator replaces.
     overwritten: FxHashSet<usize>,
     scratch: Vec<Block>,
+    /// Between tensors.
+    trails: Vec<Trail>,
 }
 
 impl<'a> Run<'a> {
@@ -106,8 +111,8 @@ impl<'a> Run<'a> {
             tensors.extend(sizes.map(|bytes| Block { bytes, first: 0, last: 0 }));
         }
         let (is_visited, hosts) = (vec![false; starts.len()], (0..tensors.len()).collect());
-        let (overwritten, scratch) = Default::default();
-        Self { subgraphs, is_visited, starts, now: 0, tensors, hosts, overwritten, scratch }
+        let (overwritten, scratch, trails) = Default::default();
+        Self { subgraphs, is_visited, starts, now: 0, tensors, hosts, overwritten, scratch, trails }
     }
 
     fn visit(&mut self, index: usize) {
@@ -140,6 +145,12 @@ impl<'a> Run<'a> {
             self.overwritten.extend(spent.map(|owner| self.host(start + owner)));
             if operator.code.0 == WHILE {
                 self.share_carried(start, &flow, operator);
+            }
+            if let Some(lead) = lead(subgraph, operator).filter(|_| index == 0)
+                && let Some(input) = flow.owner(operator.inputs[0]).filter(is_spent)
+                && let Some(result) = flow.owner(operator.outputs[0])
+            {
+                self.trails.push(Trail { input, result, lead });
             }
         }
         self.touch(start, &subgraph.outputs);
@@ -210,10 +221,36 @@ impl<'a> Run<'a> {
         }
         // A plan cannot name scratch buffers, only leave gaps that the runtime will find for them.
         let scratch = Vec::from_iter(self.scratch.iter().copied().filter(|block| block.bytes > 0));
-        let offsets = pack(&[&blocks[..], &scratch].concat(), self.now + 1);
-        let mut space = Space::new(self.now + 1);
-        blocks.iter().zip(&offsets).for_each(|(&block, &offset)| space.put(block, offset));
-        fit_as_runtime(&mut space, &scratch);
+        let with_scratch = |offsets: Vec<u64>| {
+            let mut space = Space::new(self.now + 1);
+            blocks.iter().zip(&offsets).for_each(|(&block, &offset)| space.put(block, offset));
+            fit_as_runtime(&mut space, &scratch);
+            (space, offsets)
+        };
+        let all = [&blocks[..], &scratch].concat();
+        let mut best = with_scratch(pack(&all, self.now + 1));
+
+        let block_of = |tensor: usize| by_host[hosts[tensor]];
+        let trails = self.trails.iter().filter_map(|&Trail { input, result, lead }| {
+            let (input, result) = (block_of(input)?, block_of(result)?);
+            (blocks[input].last == blocks[result].first).then_some(Trail { input, result, lead })
+        });
+        // An overlap fixes two blocks' places, which may cost more than it saves.
+        let mut trails = Vec::from_iter(trails);
+        trails.sort_by_key(|trail| Reverse(blocks[trail.input].bytes + blocks[trail.result].bytes));
+        let (mut chosen, mut top) = (Vec::new(), u64::MAX);
+        for trail in trails.into_iter().take(MOST_TRAILS) {
+            let mut more = [&chosen[..], &[trail]].concat();
+            more.sort_by_key(|trail| blocks[trail.result].first);
+            let tried = with_scratch(pack_trailing(&all, &more, self.now + 1));
+            if tried.0.top <= top {
+                (chosen, top) = (more, tried.0.top);
+            }
+            if tried.0.top < best.0.top {
+                best = tried;
+            }
+        }
+        let (space, offsets) = best;
         (space, hosts.iter().map(|&host| Some(offsets[by_host[host]?])).collect())
     }
 }

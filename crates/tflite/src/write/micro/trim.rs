@@ -1,38 +1,87 @@
-//! Writes fewer tensors, as even a constant has a record in the arena.
+//! Writes fewer tensors and simpler operators, as even a constant has a record in the arena.
 
-use litesmith_ir::Graph;
-use litesmith_ir::ops::{Setting, Settings};
+use litesmith_ir::ops::{Reshape, Setting, Settings, Slice};
+use litesmith_ir::{DType, Graph, Node, Op, Type};
 use rustc_hash::FxHashMap;
 
 use crate::schema::builtins::*;
-use crate::write::lower::{Input, Lowered, is_zero};
+use crate::write::lower::{Input, Lowered, ints, is_zero, scalar};
 use crate::write::model::Subgraph;
+use crate::write::options::options;
 
 /// The options of a reshape hold no more sizes.
 const MOST_SIZES: usize = 8;
 
-/// Leaves out a bias of zeros, and moves a constant shape into the options.
-pub fn drop_operands(graph: &Graph, lowered: &mut Lowered) {
-    match (lowered.builtin, &lowered.inputs[..]) {
-        (FULLY_CONNECTED, &[_, _, Input::Value(bias)]) if is_zero(graph, bias) => {
+/// A gather lists no more indices in place of a slice's bounds.
+const MOST_INDICES: i64 = 256;
+
+/// Whether `GATHER` has a kernel for the type.
+pub fn is_gathered(ty: &Type) -> bool {
+    ty.dtype == DType::F32 || ty.dtype == DType::I8 && ty.is_quantized()
+}
+
+/// Gives a node's operator fewer operands, or replaces it by one that keeps less.
+pub fn cheapen(graph: &Graph, node: Node, lowered: &mut Lowered) {
+    match (lowered.builtin, graph.op_of(node)) {
+        (FULLY_CONNECTED, Op::FullyConnected(op)) if is_zero(graph, op.bias) => {
             lowered.inputs[2] = Input::Omitted;
         }
-        (TRANSPOSE_CONV, &[_, _, _, Input::Value(bias)]) if is_zero(graph, bias) => {
+        (TRANSPOSE_CONV, Op::TransposeConv(op)) if is_zero(graph, op.bias) => {
             lowered.inputs.pop();
         }
-        // In the options, the shape `[0]` would mean a scalar.
-        (RESHAPE, &[_, Input::Value(shape)]) => {
-            if let Some(sizes) = graph.integers(shape)
-                && (1..=MOST_SIZES).contains(&sizes.len())
-                && !sizes.contains(&0)
-            {
-                let sizes = Setting::List(sizes.iter().copied().map(Setting::Integer).collect());
-                lowered.options = Settings(vec![("new_shape".into(), sizes)]);
-                lowered.inputs.pop();
-            }
+        // Other operators take their axis as a scalar, and can then share it.
+        (_, Op::Reduce(op)) if op.axes.len() == 1 => lowered.inputs[1] = scalar(op.axes[0]),
+        (RESHAPE, Op::Reshape(op)) => _ = reshape(graph, node, op).map(|other| *lowered = other),
+        (STRIDED_SLICE, Op::Slice(op)) if lowered.options.get("shrink_axis_mask").is_none() => {
+            _ = stride(graph, op).map(|other| *lowered = other);
         }
         _ => {}
     }
+}
+
+/// A reshape to a constant shape, without that tensor.
+fn reshape(graph: &Graph, node: Node, op: &Reshape) -> Option<Lowered> {
+    let (sizes, inputs) = (graph.integers(op.shape)?, vec![Input::Value(op.input)]);
+    let (from, to) = (graph.type_of(op.input), graph.shape(graph.results(node)[0]));
+    let is_added = |&axis: &usize| {
+        let rest = [&to[..axis], &to[axis + 1..]].concat();
+        to[axis].is(1) && from.same_shape(&from.with_shape(rest))
+    };
+    if let Some(axis) = (0..to.len()).find(is_added).filter(|_| is_gathered(from)) {
+        let inputs = vec![Input::Value(op.input), scalar(axis)];
+        return Some(Lowered { builtin: EXPAND_DIMS, inputs, options: options![] });
+    }
+    // In the options, the shape `[0]` would mean a scalar.
+    (sizes.len().max(from.rank()) <= MOST_SIZES && !sizes.contains(&0)).then_some(())?;
+    if sizes.is_empty() {
+        return Some(Lowered {
+            builtin: SQUEEZE,
+            inputs,
+            options: options![squeeze_dims = &[][..]],
+        });
+    }
+    let sizes = Setting::List(sizes.into_iter().map(Setting::Integer).collect());
+    Some(Lowered { builtin: RESHAPE, inputs, options: Settings(vec![("new_shape".into(), sizes)]) })
+}
+
+/// A slice that turns neighbouring axes round or steps along one, as a reversal or a gather.
+fn stride(graph: &Graph, op: &Slice) -> Option<Lowered> {
+    let ty = graph.type_of(op.input);
+    let cut = Vec::from_iter((0..ty.rank()).filter(|&axis| !op.keeps(graph, axis)));
+    let has_constant_bounds = [op.begin, op.end].iter().all(|&it| graph.constant(it).is_some());
+    (has_constant_bounds && (is_gathered(ty) || ty.dtype == DType::I32)).then_some(())?;
+    let (steps, spans) = (graph.integers(op.step)?, op.spans(graph).ok()?);
+    let turns = |&axis: &usize| steps[axis] == -1 && spans[axis].count.same_as(&ty.shape[axis]);
+    if cut.iter().all(turns) && cut.last()? - cut[0] + 1 == cut.len() {
+        let inputs = vec![Input::Value(op.input), ints(cut.iter().map(|&axis| axis as i64))];
+        return Some(Lowered { builtin: REVERSE_V2, inputs, options: options![] });
+    }
+    let [axis] = cut[..] else { return None };
+    let (step, span) = (steps[axis], &spans[axis]);
+    let (start, count) = (span.start.fixed()?, span.count.fixed()?);
+    (is_gathered(ty) && (1..=MOST_INDICES).contains(&count)).then_some(())?;
+    let inputs = vec![Input::Value(op.input), ints((0..count).map(|place| start + place * step))];
+    Some(Lowered { builtin: GATHER, inputs, options: options![axis = axis] })
 }
 
 /// Makes one tensor of equal constants. An output stays apart, as it has a name to keep.
