@@ -21,6 +21,9 @@ pub struct Blame {
     pub name: String,
     pub op: &'static str,
     pub noise: f64,
+    /// The same, were fitting to mistake what the layer's grid clips for a mean error. That overstates
+    /// layers that clip much, but widening those is what gains most on samples that were not seen.
+    pub(crate) feared_noise: f64,
     /// Its multiply-adds, and its weights.
     pub size: [f64; 2],
 }
@@ -63,7 +66,8 @@ pub(crate) fn blame<'a>(
                 let found = alone
                     .run(inputs, &mut inner, &mut ())
                     .expect("the float layer has run on these");
-                effects.insert(result, effect(exact, &found[0], gradient, *ends, is_fitted));
+                let within = |ends| effect(exact, &found[0], gradient, ends, is_fitted);
+                effects.insert(result, [*ends, EVERYTHING].map(within));
             }
         })?;
         Ok(effects)
@@ -73,11 +77,15 @@ pub(crate) fn blame<'a>(
     let blame = |result: Value| {
         let node = float.producer(result).expect("a product is computed");
         let name = float.origin_of(node).names().iter().find(|name| !name.ends_with(RESCALED));
-        let total: f64 = effects.iter().filter_map(|effects| effects.get(&result)).sum();
+        let mean = |kind: usize| {
+            let own = effects.iter().filter_map(|effects| effects.get(&result));
+            own.map(|both: &[f64; 2]| both[kind]).sum::<f64>() / effects.len() as f64
+        };
         Blame {
             name: name.map_or("", |name| name).into(),
             op: float.op_of(node).name(),
-            noise: total / effects.len() as f64,
+            noise: mean(0),
+            feared_noise: mean(1),
             size: [
                 float.multiply_adds(node) as f64,
                 float

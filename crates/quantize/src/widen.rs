@@ -39,7 +39,7 @@ fn by_worth(mut layers: Vec<Blame>) -> Vec<Blame> {
         layers.iter().map(|layer| layer.size[kind]).sum::<f64>().max(1.0) / layers.len() as f64
     });
     let worth = |layer: &Blame| {
-        layer.noise / (0.02 + layer.size[0] / means[0] + layer.size[1] / means[1] / 2.0)
+        layer.feared_noise / (0.02 + layer.size[0] / means[0] + layer.size[1] / means[1] / 8.0)
     };
     layers.sort_by(|a, b| worth(b).total_cmp(&worth(a)));
     layers
