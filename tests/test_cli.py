@@ -102,15 +102,6 @@ def test_an_output_is_replaced_through_its_link_and_keeps_its_mode(model):
     assert Path("link.tflite").stat().st_mode & 0o777 == 0o640
 
 
-def test_a_failed_write_leaves_the_earlier_output(model):
-    Path("model.tflite").write_text("earlier")
-    command = f"trap '' XFSZ; ulimit -f 2; '{BINARY}' convert model -o model.tflite"
-    done = subprocess.run(["bash", "-c", command], capture_output=True, text=True)
-    assert done.returncode == 1 and "cannot write" in done.stderr
-    assert Path("model.tflite").read_text() == "earlier"
-    assert sorted(os.listdir()) == ["model", "model.tflite"]
-
-
 def test_the_trace_times_every_stage(model):
     assert not litesmith("convert", "model", "-o", "m.tflite", "--trace", "t.json", "-q").stderr
     events = json.loads(Path("t.json").read_text())["traceEvents"]

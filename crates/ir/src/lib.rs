@@ -23,6 +23,7 @@ pub mod rewrite;
 mod selection;
 pub mod settings;
 pub mod text;
+pub mod tiled;
 mod types;
 mod verify;
 

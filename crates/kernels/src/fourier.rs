@@ -51,17 +51,29 @@ pub fn hadamard(cpu: Cpu, values: &mut [f32], block: usize) {
 
 /// Multiplies each stretch of `values`, seen as rows of `block`, by a square matrix from the left.
 pub fn mix_rows(cpu: Cpu, values: &mut [f32], block: usize, matrix: &[f32]) {
+    // A sum waits for its last term, so this many are kept going at once.
+    const AT_ONCE: usize = 8;
     let rows = matrix.len().isqrt();
+    let factors = |first: usize, term: usize| -> [f32; AT_ONCE] {
+        std::array::from_fn(|row| *matrix.get((first + row) * rows + term).unwrap_or(&0.0))
+    };
+    let panel = |first| (0..rows).map(move |term| factors(first, term));
+    let panels = Vec::from_iter((0..rows).step_by(AT_ONCE).flat_map(panel));
     let mut given = vec![0.0; rows * block];
     dispatch!(cpu.level, simd => for stretch in values.chunks_exact_mut(rows * block) {
         given.copy_from_slice(stretch);
-        for (out, factors) in stretch.chunks_exact_mut(block).zip(matrix.chunks_exact(rows)) {
-            for (at, out) in out.chunks_exact_mut(16).enumerate() {
-                let mut sum = f32x16::splat(simd, 0.0);
-                for (row, &factor) in given.chunks_exact(block).zip(factors) {
-                    sum = f32x16::from_slice(simd, &row[16 * at..][..16]).mul_add(f32x16::splat(simd, factor), sum);
+        for (outs, panel) in stretch.chunks_mut(AT_ONCE * block).zip(panels.chunks_exact(rows)) {
+            for at in (0..block).step_by(16) {
+                let mut sums = [f32x16::splat(simd, 0.0); AT_ONCE];
+                for (row, factors) in given.chunks_exact(block).zip(panel) {
+                    let x = f32x16::from_slice(simd, &row[at..at + 16]);
+                    for (sum, &factor) in sums.iter_mut().zip(factors) {
+                        *sum = x.mul_add(f32x16::splat(simd, factor), *sum);
+                    }
                 }
-                sum.store_slice(out);
+                for (out, sum) in outs.chunks_exact_mut(block).zip(sums) {
+                    sum.store_slice(&mut out[at..at + 16]);
+                }
             }
         }
     });

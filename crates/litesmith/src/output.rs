@@ -1,6 +1,7 @@
 //! Replaces a file or a folder in one step, so that a failure or a kill leaves the earlier one whole.
 
 mod c_source;
+mod file;
 mod folder;
 
 use std::fs::File;
@@ -8,9 +9,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use litesmith_ir::error;
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::TempDir;
 
 pub(crate) use self::c_source::Header;
+use self::file::DraftFile;
 use crate::{Diagnostic, Fault, Result};
 
 pub(crate) struct Output {
@@ -22,7 +24,7 @@ const DRAFT_PREFIX: &str = ".litesmith-";
 
 /// Is deleted when dropped, unless it replaces the output first.
 pub(crate) enum Draft {
-    File(NamedTempFile),
+    File(DraftFile),
     Folder(TempDir),
 }
 
@@ -80,14 +82,15 @@ impl Output {
     }
 
     /// `fill` writes at least `len` bytes.
-    #[cfg_attr(not(target_os = "linux"), expect(unused_variables, reason = "no space is reserved"))]
     pub fn draft(&self, len: u64, fill: impl FnOnce(&File) -> io::Result<()>) -> Result<Draft> {
-        let file = self.temporary().map_err(|cause| self.failure(cause))?;
-        // With its space reserved, the file is written faster, and renaming it does not wait for
-        // the disk. Where that fails, the writes themselves will say why.
-        #[cfg(target_os = "linux")]
-        let _ = rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), 0, len);
-        fill(file.as_file()).map(|()| Draft::File(file)).map_err(|cause| self.failure(cause))
+        let draft = || {
+            let file = DraftFile::new(self.folder(), len)?;
+            if let Ok(earlier) = self.path.metadata() {
+                file.as_file().set_permissions(earlier.permissions())?;
+            }
+            fill(file.as_file()).map(|()| Draft::File(file))
+        };
+        draft().map_err(|cause| self.failure(cause))
     }
 
     /// `fill` is given an empty folder.
@@ -104,20 +107,10 @@ impl Output {
 
     pub fn replace_with(&self, draft: Draft) -> Result<()> {
         match draft {
-            Draft::File(file) => file.persist(&self.path).map(drop).map_err(|cause| cause.error),
+            Draft::File(file) => file.replace(&self.path, self.folder()),
             Draft::Folder(folder) => folder::replace(&self.path, folder),
         }
         .map_err(|cause| self.failure(cause))
-    }
-
-    /// A file beside the destination, with the permissions that writing it in place would give.
-    fn temporary(&self) -> io::Result<NamedTempFile> {
-        let create = |path: &Path| File::options().write(true).create_new(true).open(path);
-        let file = tempfile::Builder::new().prefix(DRAFT_PREFIX).make_in(self.folder(), create)?;
-        if let Ok(earlier) = self.path.metadata() {
-            file.as_file().set_permissions(earlier.permissions())?;
-        }
-        Ok(file)
     }
 
     fn folder(&self) -> &Path {

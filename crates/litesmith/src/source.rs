@@ -94,7 +94,8 @@ fn open_with(
         return Ok((Source::Tflite, litesmith_tflite::read(&path, &file, selection, definitions)?));
     }
     if litesmith_stablehlo::recognises(&file) {
-        let module = litesmith_stablehlo::read(&path, &file, selection, definitions)?;
+        let module = litesmith_stablehlo::read(&path, &file, selection, definitions)
+            .map_err(|error| noting_a_cut(error, &file))?;
         return Ok((Source::Stablehlo, module));
     }
     if litesmith_onnx::recognises(&file) {
@@ -118,6 +119,15 @@ fn open_with(
         .note("litesmith reads SavedModels, frozen graphs, Keras, StableHLO, ONNX and .tflite files, and its own IR text"))
 }
 
+/// A parser of text can only say what it missed.
+fn noting_a_cut(error: Diagnostic, file: &[u8]) -> Diagnostic {
+    let is_text = std::str::from_utf8(file).is_ok();
+    match is_text && !matches!(file.last(), Some(b'\n' | b'}' | b')')) {
+        true => error.note("the file ends in the middle of a line, so it may be cut short"),
+        false => error,
+    }
+}
+
 fn read_keras(model: &Path, file: &Storage, selection: &Selection) -> Result<Module> {
     selection.check_signatures("a Keras model", &[DEFAULT_SIGNATURE])?;
     ensure!(
@@ -133,7 +143,8 @@ fn read_ir(path: &Path, file: &[u8], selection: &Selection) -> Result<Module> {
         [inputs, outputs].iter().any(|names| !names.is_empty()) || !input_shapes.0.is_empty();
     ensure!(!selects, "IR text is read as it stands: edit it to change its ends or shapes");
     let text = std::str::from_utf8(file).map_err(|cause| Diagnostic::unreadable(path, cause))?;
-    let mut module = text::parse(text, &path.display().to_string())?;
+    let mut module = text::parse(text, &path.display().to_string())
+        .map_err(|error| noting_a_cut(error, file))?;
     let known = module.functions.iter().flat_map(|function| &function.signatures);
     selection.check_signatures("IR text", &Vec::from_iter(known.map(String::as_str)))?;
     module.functions.retain_mut(|function| {

@@ -21,5 +21,8 @@ pub(crate) fn on_threads<T: Send>(
         .num_threads(count.unwrap_or(0))
         .spawn_handler(start)
         .build();
-    threads.map_err(|cause| error!("cannot start threads: {cause}"))?.install(work)
+    threads.map_err(|cause| error!("cannot start threads: {cause}"))?.install(|| {
+        // What an interrupt broke off has no fault of its own.
+        work().map_err(|error| Interrupt::check().err().unwrap_or(error))
+    })
 }

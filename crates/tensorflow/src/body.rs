@@ -1,6 +1,7 @@
 //! A graph or a function as nodes with numbered edges.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
+use std::collections::hash_map::Entry;
 
 use bytes::Bytes;
 use litesmith_ir::{Result, bail, error};
@@ -50,6 +51,9 @@ pub struct Body {
     /// For a function whose nodes only stand in for the detection op: that op's attributes.
     pub detection: Option<Vec<Bytes>>,
     names: FxHashMap<String, Port>,
+    /// Where a node's list of outputs starts. Finding that takes as long as the list is, and a
+    /// model's restore op has an output for each variable.
+    list_starts: RefCell<FxHashMap<(usize, String), usize>>,
 }
 
 impl Body {
@@ -114,7 +118,14 @@ impl Body {
                 index.parse().ok().map(|index| Port::Output(node, index))
             }
             (Some(Port::Output(node, _)), Some(output), Some(index)) => {
-                let first = ops::output_position(&self.nodes[node], output, definitions)?;
+                let start = || ops::output_position(&self.nodes[node], output, definitions);
+                let first = match index {
+                    "0" => start()?,
+                    _ => match self.list_starts.borrow_mut().entry((node, output.into())) {
+                        Entry::Occupied(known) => *known.get(),
+                        Entry::Vacant(new) => *new.insert(start()?),
+                    },
+                };
                 index.parse::<u32>().ok().map(|index| Port::Output(node, first + index as usize))
             }
             (port, ..) => port,

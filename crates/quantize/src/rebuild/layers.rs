@@ -8,6 +8,7 @@ use litesmith_ir::{
     error,
 };
 use litesmith_kernels::quantize::nearest;
+use rayon::prelude::*;
 
 use super::scales::{BLOCK, Format};
 use super::{Rebuild, Scales, grid, in_floats, onto};
@@ -109,17 +110,31 @@ impl Rounding {
 /// Rounds so that each row's errors sum to almost nothing. All that is known without data is that
 /// the input has a mean above zero, and this keeps that mean out of the error.
 fn round_evenly(matrix: &Constant, scales: &Scales) -> Vec<i8> {
+    // Each weight waits for the one before it in its row, so several rows go side by side.
+    const ROWS: usize = 16;
     let (values, depth, [lowest, highest]) =
         (matrix.to_tensor(), matrix.len() / matrix.shape()[0], scales.levels());
-    let mut owed = 0.0;
-    let round = |(index, weight): (usize, &f32)| {
-        let (left, step) = (depth - index % depth, scales.step(index));
-        owed = if left == depth { 0.0 } else { owed };
-        let level = nearest((weight + owed / (left + 1) as f32) / step, lowest, highest);
-        owed += weight - level * step;
-        level as i8
-    };
-    values.values().iter().enumerate().map(round).collect()
+    let mut levels = vec![0; matrix.len()];
+    let groups =
+        levels.par_chunks_mut(ROWS * depth).zip(values.values::<f32>().par_chunks(ROWS * depth));
+    groups.enumerate().for_each(|(group, (levels, weights))| {
+        let (count, [mut owed, mut steps, mut column]) =
+            (weights.len() / depth, [[0.0; ROWS], [1.0; ROWS], [0.0; ROWS]]);
+        for at in 0..depth {
+            if at % BLOCK == 0 {
+                scales.of_column(group * ROWS, at, depth, &mut steps[..count]);
+            }
+            (0..count).for_each(|row| column[row] = weights[row * depth + at]);
+            let rounded: [f32; ROWS] = std::array::from_fn(|row| {
+                let share = owed[row] / (depth - at + 1) as f32;
+                let level = nearest((column[row] + share) / steps[row], lowest, highest);
+                owed[row] += column[row] - level * steps[row];
+                level
+            });
+            (0..count).for_each(|row| levels[row * depth + at] = rounded[row] as i8);
+        }
+    });
+    levels
 }
 
 /// How a mode stores a matrix of this depth. Only a `dense` one has a kernel for int4.

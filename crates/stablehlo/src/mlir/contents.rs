@@ -1,14 +1,12 @@
 //! The bytes of a file, laid out but with its weights not yet computed. Threads evaluate tiles of
 //! those and put each in its place, so memory stays small and the bytes do not depend on threads.
 
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io::{self, Seek, Write};
 use std::ops::Range;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use litesmith_ir::Constant;
+use litesmith_ir::tiled::{Sink, Unwritten, in_order};
 use litesmith_kernels::Pool;
-use rayon::prelude::*;
 
 use super::Element;
 
@@ -52,7 +50,7 @@ impl Values {
         (pool, digits): &mut (Pool, Vec<u8>),
         take: impl FnOnce(&[u8]) -> R,
     ) -> R {
-        let taken = self.constant.with_bytes(tile.clone(), pool, |bytes| {
+        self.constant.with_bytes(tile, pool, |bytes| {
             let mask = |bits: u8| Vec::from_iter(bytes.iter().map(|byte| byte & !(!0 << bits)));
             let masked = self.bits.map(mask);
             let bytes = masked.as_deref().unwrap_or(bytes);
@@ -62,9 +60,7 @@ impl Values {
             digits.resize(2 * bytes.len(), 0);
             const_hex::encode_to_slice_upper(bytes, digits).expect("there are two digits a byte");
             take(digits)
-        });
-        self.constant.release(tile);
-        taken
+        })
     }
 }
 
@@ -99,33 +95,22 @@ impl Contents {
         out: impl Write + Seek + Send,
         wrote: &(dyn Fn(u64) + Sync),
     ) -> io::Result<()> {
-        let out = Mutex::new(out);
-        let put = |at: usize, bytes: &[u8]| {
-            let mut out = out.lock().expect("a writer does not panic");
-            out.seek(SeekFrom::Start(at as u64))?;
-            out.write_all(bytes).inspect(|()| wrote(bytes.len() as u64))
-        };
-        let (mut tiles, mut done, mut skipped) = (Vec::new(), 0, 0);
-        for (at, values) in &self.deferred {
+        let (out, mut tiles, mut done, mut skipped) = (Sink::new(out, wrote), Vec::new(), 0, 0);
+        let put = |at: usize, bytes: &[u8]| out.put(at as u64, bytes);
+        let unwritten = self.deferred.iter().map(|(_, values)| Unwritten::new(&values.constant));
+        let unwritten = Vec::from_iter(unwritten);
+        for ((at, values), rest) in self.deferred.iter().zip(&unwritten) {
             put(done + skipped, &self.bytes[done..*at])?;
             let start = at + skipped;
-            tiles.extend(values.constant.tiles().map(|tile| (start, values, tile)));
+            tiles.extend(values.constant.tiles().map(|tile| (start, values, rest, tile)));
             (done, skipped) = (*at, skipped + values.byte_len());
         }
         put(done + skipped, &self.bytes[done..])?;
-        // Tiles are taken in order, so the threads read the same weights at the same time.
-        let next = AtomicUsize::new(0);
-        let work = |_| {
-            let scratch = &mut Default::default();
-            while let Some((start, values, tile)) = tiles.get(next.fetch_add(1, Ordering::Relaxed))
-            {
-                let at = start + values.place_of(tile.start);
-                values
-                    .with_tile(tile.clone(), scratch, |bytes| put(at, bytes))
-                    .inspect_err(|_| next.store(tiles.len(), Ordering::Relaxed))?;
-            }
+        in_order(&tiles, |(start, values, rest, tile), scratch| {
+            let at = start + values.place_of(tile.start);
+            values.with_tile(tile.clone(), scratch, |bytes| put(at, bytes))?;
+            rest.done(tile.clone());
             Ok(())
-        };
-        (0..rayon::current_num_threads()).into_par_iter().with_max_len(1).try_for_each(work)
+        })
     }
 }

@@ -2,13 +2,13 @@
 //! its place, so memory stays small and the bytes do not depend on the number of threads.
 
 use std::fs::File;
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io;
 use std::ops::Range;
 use std::path::Path;
-use std::sync::Mutex;
 
 use crc_fast::CrcAlgorithm::Crc32Iscsi;
 use crc_fast::{Digest, checksum_combine, crc32_iscsi};
+use litesmith_ir::tiled::Sink;
 use litesmith_ir::{Constant, DType};
 use litesmith_kernels::Pool;
 use prost::Message;
@@ -27,8 +27,6 @@ const TILES_AT_ONCE: usize = 32;
 pub struct Checkpoint {
     variables: Vec<(String, Stored, Range<u64>)>,
 }
-
-type Put<'a> = dyn Fn(u64, &[u8]) -> io::Result<()> + Sync + 'a;
 
 impl Checkpoint {
     pub fn add(&mut self, key: &str, stored: &Stored) {
@@ -55,14 +53,10 @@ impl Checkpoint {
         if self.variables.is_empty() {
             return Ok(());
         }
-        let data = Mutex::new(File::create_new(folder.join("variables.data-00000-of-00001"))?);
-        let put = |at: u64, bytes: &[u8]| {
-            let mut data = data.lock().expect("a writer does not panic");
-            data.seek(SeekFrom::Start(at))?;
-            data.write_all(bytes).inspect(|()| wrote(bytes.len() as u64))
-        };
+        let data =
+            Sink::new(File::create_new(folder.join("variables.data-00000-of-00001"))?, wrote);
         let checksums = self.variables.par_iter().map(|(_, stored, place)| {
-            write_values(&stored.contents(), place.start, &put).map(mask)
+            write_values(&stored.contents(), place.start, &data).map(mask)
         });
         let index = self.index(&checksums.collect::<io::Result<Vec<_>>>()?).unwrap_or_default();
         std::fs::write(folder.join("variables.index"), &index)
@@ -90,10 +84,10 @@ impl Checkpoint {
 }
 
 /// Returns their checksum.
-fn write_values(constant: &Constant, start: u64, put: &Put) -> io::Result<u32> {
+fn write_values(constant: &Constant, start: u64, out: &Sink<File>) -> io::Result<u32> {
     if constant.dtype() == DType::Str {
         let (bytes, checksum) = packed_strings(constant);
-        return put(start, &bytes).map(|()| checksum);
+        return out.put(start, &bytes).map(|()| checksum);
     }
     let (tiles, width) = (Vec::from_iter(constant.tiles()), constant.dtype().width());
     let write_tiles = |tiles: &[Range<usize>]| {
@@ -101,7 +95,7 @@ fn write_values(constant: &Constant, start: u64, put: &Put) -> io::Result<u32> {
         for tile in tiles {
             constant.with_bytes(tile.clone(), &mut pool, |bytes| {
                 digest.update(bytes);
-                put(start + (tile.start * width) as u64, bytes)
+                out.put(start + (tile.start * width) as u64, bytes)
             })?;
         }
         let done = tiles[0].start..tiles[tiles.len() - 1].end;

@@ -1,14 +1,12 @@
 //! Writes a file's weights. Threads evaluate tiles of the constants' recipes and put each in its
 //! place, so memory stays small and the bytes do not depend on the number of threads.
 
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io::{self, Seek, Write};
 use std::ops::Range;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
-use litesmith_ir::{Interrupt, Module, Result, error};
+use litesmith_ir::tiled::{Sink, Unwritten, in_order};
+use litesmith_ir::{Module, Result, error};
 use litesmith_kernels::Pool;
-use rayon::prelude::*;
 
 use super::buffers::pack;
 use super::encode::{Encoded, LENGTH_PREFIX, encode};
@@ -85,30 +83,19 @@ impl File {
     /// `wrote` is told the size of each write.
     pub fn write(
         &self,
-        mut out: impl Write + Seek + Send,
+        out: impl Write + Seek + Send,
         wrote: &(dyn Fn(u64) + Sync),
     ) -> io::Result<()> {
-        out.write_all(&self.encoded.header)?;
-        wrote(self.encoded.header.len() as u64);
-        let (batches, next, out) = (self.batches(), AtomicUsize::new(0), Mutex::new(out));
-        let put = |at: u64, bytes: &[u8]| {
-            let mut out = out.lock().expect("a writer does not panic");
-            out.seek(SeekFrom::Start(at))
-                .and_then(|_| out.write_all(bytes))
-                .inspect(|()| wrote(bytes.len() as u64))
-        };
-        put(self.encoded.len, &self.archive)?;
-        // Batches are taken in order, so the threads read the same weights at the same time.
-        let work = |_| {
-            let (mut pool, mut staged) = (Pool::default(), Vec::new());
-            while let Some(batch) = batches.get(next.fetch_add(1, Ordering::Relaxed)) {
-                Interrupt::check().map_err(io::Error::other)?;
-                self.write_batch(batch, &mut pool, &mut staged, put)
-                    .inspect_err(|_| next.store(batches.len(), Ordering::Relaxed))?;
-            }
+        let out = Sink::new(out, wrote);
+        out.put(0, &self.encoded.header)?;
+        out.put(self.encoded.len, &self.archive)?;
+        let buffers = self.encoded.buffers.iter();
+        let unwritten = Vec::from_iter(buffers.map(|(_, own)| Unwritten::new(&own.constant)));
+        in_order(&self.batches(), |batch, (pool, staged)| {
+            self.write_batch(batch, pool, staged, |at, bytes| out.put(at, bytes))?;
+            batch.iter().for_each(|piece| unwritten[piece.buffer].done(piece.tile.clone()));
             Ok(())
-        };
-        (0..rayon::current_num_threads()).into_par_iter().with_max_len(1).try_for_each(work)
+        })
     }
 
     fn batches(&self) -> Vec<Vec<Piece>> {
@@ -152,7 +139,6 @@ impl File {
                 Some(2) => emit(&pack::<4>(bytes)),
                 Some(_) => emit(&pack::<2>(bytes)),
             })?;
-            contents.constant.release(tile.clone());
         }
         if staged.is_empty() { Ok(()) } else { put(first, staged) }
     }
