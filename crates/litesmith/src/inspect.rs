@@ -7,9 +7,9 @@ use litesmith_ir::{Constant, Graph, Module, Type, Value};
 use litesmith_target::Target;
 use litesmith_tflite::Planner;
 
+use crate::compilation::{Compilation, trained_settings};
 use crate::metadata::{Description, description};
 use crate::options::device_target;
-use crate::pipeline::{Compilation, trained_settings};
 use crate::source::{self, Source};
 use crate::threads::on_threads;
 use crate::{Diagnostic, Fault, Format, Options, Placement, Release, Result, Selection, Summary};

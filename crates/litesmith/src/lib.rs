@@ -18,6 +18,7 @@
 //! ```
 
 mod compare;
+mod compilation;
 mod data;
 mod define;
 mod inspect;
@@ -38,6 +39,7 @@ pub mod words;
 mod writing;
 
 pub use compare::{CompareOptions, Comparison, compare};
+pub use compilation::has_trained_grids;
 pub use data::{Batch, Batches, Data, ImageFit, Images, Spool, from_numpy, to_numpy};
 pub use inspect::{Inspection, Signature, inspect};
 pub use litesmith_exec::{Deviation, Histogram, Layer};
@@ -53,6 +55,6 @@ pub use litesmith_tflite::metadata::{Meaning, Normalization};
 pub use metadata::{Description, MetadataOptions, parse_labels};
 pub use options::{Format, Options, parse_input_range, parse_input_shape, parse_number};
 pub use passes::{PASSES, apply_pass, pass, run_pass};
-pub use pipeline::{InputRange, Summary, calibrate, convert, has_trained_grids};
+pub use pipeline::{InputRange, Summary, calibrate, convert};
 pub use run::{Run, RunOptions, run};
 pub use source::read;

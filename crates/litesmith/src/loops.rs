@@ -9,6 +9,7 @@ use litesmith_quantize::Settings;
 use litesmith_target::micro::{fusing_lstms, is_fused_lstm};
 use litesmith_tflite::{File, Planner};
 
+use crate::passes::has_op;
 use crate::{Quantize, Result, Target, apply_pass, passes};
 
 /// Optimizes the module in whichever way gives the smallest arena. This is judged in floats, so
@@ -19,13 +20,13 @@ pub(crate) fn optimize(
     settings: Option<&Settings>,
 ) -> Result<()> {
     let mut forms = Vec::new();
-    if has(module, |op| matches!(op, Op::While(_))) {
+    if has_op(module, |op| matches!(op, Op::While(_))) {
         // Other loops may need other ranges in each turn, which only straight code has.
         let stay = if settings.is_some() { optimize::is_recurrent } else { |_: &Op| true };
         let kept = optimized(module, settings, stay, Vec::new())?;
         if settings.is_none_or(|it| it.recipe.modes().all(|mode| mode == Quantize::Int8)) {
             let fused = optimized(&kept, settings, stay, fusing_lstms())?;
-            forms.extend(has(&fused, is_fused_lstm).then_some(fused));
+            forms.extend(has_op(&fused, is_fused_lstm).then_some(fused));
         }
         forms.push(kept);
     }
@@ -36,14 +37,6 @@ pub(crate) fn optimize(
     }
     *module = forms.swap_remove(0);
     Ok(())
-}
-
-fn has(module: &Module, is_wanted: fn(&Op) -> bool) -> bool {
-    let mut found = false;
-    for function in &module.functions {
-        function.graph.walk(&mut |graph, node| found |= is_wanted(graph.op_of(node)));
-    }
-    found
 }
 
 fn optimized(

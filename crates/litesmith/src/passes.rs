@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use litesmith_ir::ops::{Op, Unary, UnaryKind};
 use litesmith_ir::rewrite::{Attempt, Pass, Rule};
-use litesmith_ir::{Graph, Module, bail};
+use litesmith_ir::{Graph, Module, Node, bail};
 use litesmith_optimize as optimize;
 use litesmith_quantize::Settings;
 use litesmith_target::{Target, micro};
@@ -97,6 +97,19 @@ pub fn run_pass(module: &mut Module, name: &str, report: &mut dyn FnMut(Attempt)
         .functions
         .iter_mut()
         .try_for_each(|function| apply_pass(&mut function.graph, name, &rules, report))
+}
+
+/// In any function, and in regions too.
+pub(crate) fn any_node(module: &Module, is_wanted: impl Fn(&Graph, Node) -> bool) -> bool {
+    let mut found = false;
+    for function in &module.functions {
+        function.graph.walk(&mut |graph, node| found |= is_wanted(graph, node));
+    }
+    found
+}
+
+pub(crate) fn has_op(module: &Module, is_wanted: fn(&Op) -> bool) -> bool {
+    any_node(module, |graph, node| is_wanted(graph.op_of(node)))
 }
 
 /// Rewrites what `target` refuses into what it takes.

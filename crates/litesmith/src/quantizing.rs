@@ -2,14 +2,15 @@
 
 use litesmith_ir::events::stage;
 use litesmith_ir::{
-    DType, Diagnostic, Function, Graph, Module, Op, Origin, SMALLEST_NARROW_WEIGHTS, ensure, error,
+    DType, Diagnostic, Function, Graph, Module, Node, Op, Origin, SMALLEST_NARROW_WEIGHTS, ensure,
+    error,
 };
 use litesmith_quantize::{
     Job, Samples, SavedStatistics, Settings, Survey, WithState, prepare, rotate, survey,
 };
 
+use crate::compilation::Compilation;
 use crate::data::Dataset;
-use crate::pipeline::Compilation;
 use crate::report::Baseline;
 use crate::{Event, Fault, Images, InputRange, Listener, Options, Result, Summary, passes, source};
 
@@ -69,8 +70,13 @@ fn measure(
     mut each: impl FnMut(Measured) -> Result<()>,
 ) -> Result<Option<SavedStatistics>> {
     let Compilation { model, options, listener, .. } = *job;
+    // A model that takes raw pixels has other ranges under the same names.
+    let other_graph = u32::from(options.metadata.raw_pixels);
     let mut saved = (kept || !options.statistics.is_empty())
-        .then(|| source::checksum(model, &options.selection).map(SavedStatistics::new))
+        .then(|| {
+            source::checksum(model, &options.selection)
+                .map(|sum| SavedStatistics::new(sum ^ other_graph))
+        })
         .transpose()?;
     if let Some(saved) = &mut saved {
         Fault::Data.of(options.statistics.iter().try_for_each(|path| saved.merge_file(path)))?;
@@ -149,9 +155,7 @@ pub(crate) fn quantize(
             .note("that takes calibration data, and a variable that only one signature uses"));
     }
     stage(listener, "fit", None, || passes::fit(module, target))?;
-    if !job.settings.only_trained
-        && !module.functions.iter().any(|function| has_narrow_numbers(&function.graph))
-    {
+    if !job.settings.only_trained && !passes::any_node(module, has_narrow_numbers) {
         let warning = error!("{} changes nothing in this model", job.settings.recipe.mode.name());
         listener(Event::Warning(warning.note(format!("it has no layer to compute on integers, or with {SMALLEST_NARROW_WEIGHTS} weights or more"))));
     }
@@ -268,14 +272,10 @@ fn quantize_variables(module: &mut Module) {
     }
 }
 
-fn has_narrow_numbers(graph: &Graph) -> bool {
-    let mut found = false;
-    graph.walk(&mut |graph, node| {
-        let is_narrow =
-            |&value: &_| graph.type_of(value).is_quantized() || graph.dtype(value) == DType::F16;
-        found |= graph.op_of(node).operands().iter().chain(graph.results(node)).any(is_narrow);
-    });
-    found
+fn has_narrow_numbers(graph: &Graph, node: Node) -> bool {
+    let is_narrow =
+        |&value: &_| graph.type_of(value).is_quantized() || graph.dtype(value) == DType::F16;
+    graph.op_of(node).operands().iter().chain(graph.results(node)).any(is_narrow)
 }
 
 fn float_ops(module: &Module) -> Vec<(&'static str, Origin)> {
