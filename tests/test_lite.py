@@ -150,6 +150,8 @@ def test_quantization_aware_training(is_whole):
     ours, theirs = (configured(dynamic, each, model, **types).convert() for each in (lite, tf.lite))
     assert edges(ours) == edges(theirs)
     assert sqnr_db(model(normal(8, 64)), call(ours, normal(8, 64))) > 45
+    names = [Converted(each).interpreter.get_signature_list() for each in (ours, theirs)]
+    assert names[0] == names[1]
     assert "FAKE_QUANT" not in Converted(ours).operators()
 
 

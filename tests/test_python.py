@@ -1,7 +1,11 @@
 """The Python package's own functions."""
 
+import os
 import pickle
+import pty
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -173,6 +177,18 @@ except KeyboardInterrupt:
 """)
     assert (done.stdout, done.stderr) == ("stopped\n", "")
     assert Path("model.tflite").read_text() == "earlier"
+
+
+def test_a_terminal_shows_progress():
+    def drawn(quiet):
+        ours, theirs = pty.openpty()
+        code = f"import litesmith; litesmith.convert({str(MODEL)!r}, quiet={quiet})"
+        environment = {**os.environ, "TERM": "xterm"}
+        subprocess.run([sys.executable, "-c", code], stderr=theirs, env=environment, check=True)
+        os.write(theirs, b"end")
+        return os.read(ours, 1 << 16)
+
+    assert b"read" in drawn(False) and drawn(True) == b"end"
 
 
 def test_a_notebook_shows_progress():

@@ -11,9 +11,12 @@ from . import edges
 from .edges import Export, Spec
 
 
+def is_keras_3(model: Any) -> bool:
+    return hasattr(model, "stateless_call")
+
+
 def exports(model: Any, examples: Any, folder: Path) -> Iterator[Export]:
-    is_keras_3 = hasattr(model, "stateless_call")
-    if is_keras_3 and examples is None and _symbolic_inputs(model) and _saves(model, folder):
+    if is_keras_3(model) and examples is None and _symbolic_inputs(model) and _saves(model, folder):
         yield folder / "keras", {"output_names": list(edges.named(_symbolic_outputs(model)))}
 
     inputs = _own_specs(model) if examples is None else edges.specs(examples)
@@ -25,7 +28,7 @@ def exports(model: Any, examples: Any, folder: Path) -> Iterator[Export]:
     def call(*tensors: Any) -> Any:
         return model(_packed(model, examples, list(tensors)), training=False)
 
-    backend = sys.modules["keras"].backend.backend() if is_keras_3 else "tensorflow"
+    backend = sys.modules["keras"].backend.backend() if is_keras_3(model) else "tensorflow"
     if backend == "tensorflow":
         from . import from_tensorflow
 

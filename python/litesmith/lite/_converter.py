@@ -8,6 +8,7 @@ from .._api import inspect
 from .._calling import call, scratch
 from .._errors import OptionError
 from .._live import Functions, with_file
+from .._live.from_keras import is_keras_3
 from .._native import Samples
 from .._options import File, flags, word
 from ._settings import Settings
@@ -39,7 +40,10 @@ class TFLiteConverter(Settings):
 
     @classmethod
     def from_keras_model(cls, model: Any) -> Self:
-        return cls._of(model, "keras_model_file")
+        # TensorFlow names the outputs of Keras 2 after their layers, unless they have keys.
+        is_named = not (is_keras_3(model) or isinstance(getattr(model, "output", None), Mapping))
+        names = getattr(model, "output_names", None) if is_named else None
+        return cls._of(model, "keras_model_file", output_names=names)
 
     @classmethod
     def from_concrete_functions(cls, funcs: Sequence[Any], trackable_obj: Any = None) -> Self:
