@@ -14,6 +14,8 @@ use crate::{Result, Tensor, Type, Value, Values, ensure};
 /// Folding may make a constant of this many bytes out of smaller ones. Anything larger stays a
 /// broadcast or a cast, so that files do not grow.
 const LARGEST_EXPANSION: usize = 64 * 1024;
+/// Likewise where it takes one constant many times, as doubling again and again has no other bound.
+const LARGEST_REPETITION: usize = 64 << 20;
 /// Fewer weights than this are not worth storing in fewer bits.
 pub const SMALLEST_NARROW_WEIGHTS: usize = 1024;
 /// Bounds inlining and unrolling.
@@ -241,10 +243,20 @@ impl Builder {
             return Ok(self.move_quantized(op, &types[0]).map(|moved| [moved][..].into()));
         }
         let bytes = |ty: &Type| ty.element_count().size().unwrap_or(0) * ty.dtype.width();
-        let allowance = constants.iter().map(|constant| constant.byte_len()).sum::<usize>();
+        let sizes = || operands.iter().zip(&constants).map(|(v, c)| (v, c.byte_len()));
+        let mut allowance = sizes().map(|(_, bytes)| bytes).sum::<usize>();
+        if allowance > LARGEST_REPETITION {
+            let distinct = rustc_hash::FxHashMap::from_iter(sizes());
+            allowance = LARGEST_REPETITION.max(distinct.values().sum());
+        }
         let expands = types.iter().map(bytes).sum::<usize>() > allowance.max(LARGEST_EXPANSION);
         if quantized || narrow || expands || !op.regions().is_empty() || !op.is_pure() {
             return Ok(None);
+        }
+        // Kernels may work along the other axes of an empty result, which can be of any size.
+        let empty = |ty: &Type| Some((ty.dtype, ty.extents().filter(|shape| shape.contains(&0))?));
+        if let Some(all) = types.iter().map(empty).collect::<Option<Vec<_>>>() {
+            return Ok(Some(all.iter().map(|(dtype, shape)| self.zeros(*dtype, shape)).collect()));
         }
         let recipe = types.first().and_then(Type::extents);
         if let Some(recipe) = recipe.and_then(|shape| op.meaning().recipe(&self.graph, &shape)) {

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use crate::graph::MOST_TRACKED;
 use crate::ops::{Known, Types};
-use crate::{Dim, Dims, Graph, Op, Result, Tensor, Type, Value};
+use crate::{Dim, Dims, Graph, Op, Result, Tensor, Type, Value, ensure};
 
 pub type Tensors = SmallVec<[Tensor; 1]>;
 
@@ -56,6 +56,10 @@ impl Machine {
         let types = if types.iter().any(is_open) || op.operands().iter().any(unchecked) {
             actual = op.infer(&Actual::new(graph, op, frame))?;
             actual.iter().try_for_each(Type::check)?;
+            // Sizes that overflow are unknown too, though the op takes them for certain.
+            let finds_sizes = !op.regions().is_empty()
+                || matches!(op, Op::Nonzero(_) | Op::Unique(_) | Op::Custom(_) | Op::Kept(_));
+            ensure!(finds_sizes || !actual.iter().any(is_open), "a size is out of range");
             &actual
         } else {
             types

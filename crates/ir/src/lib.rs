@@ -38,7 +38,7 @@ pub use litesmith_tensor::{Constant, DType, Quantization, Storage, Tensor, Text}
 pub use module::{Attachment, Function, InputShapes, Module, Variable};
 pub use ops::Op;
 pub use selection::{DEFAULT_SIGNATURE, Selection};
-pub use types::{Dims, Type};
+pub use types::{Dims, MOST_IMPLIED_BYTES, Type, check_implied, spread};
 pub use verify::verify;
 
 /// How deeply regions, calls and expressions may nest in any input.

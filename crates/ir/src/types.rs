@@ -3,16 +3,36 @@
 use std::fmt;
 use std::sync::Arc;
 
+use litesmith_kernels::strided::Layout;
 use litesmith_tensor::Extents;
 use smallvec::SmallVec;
 
-use crate::{DType, Dim, Quantization, Result, ensure, error};
+use crate::{Constant, DType, Dim, Quantization, Result, ensure, error};
 
 pub type Dims = SmallVec<[Dim; 4]>;
 
 pub const MOST_RANK: usize = 32;
 /// Runtimes count a tensor's elements in 32 bits.
 pub const MOST_ELEMENTS: usize = i32::MAX as usize;
+/// Bounds the values that a few bytes of a file can stand for.
+pub const MOST_IMPLIED_BYTES: usize = 256 << 20;
+
+/// Refuses a constant that is far larger than the `stored` bytes which stand for it.
+pub fn check_implied(dtype: DType, shape: &[usize], stored: usize) -> Result<()> {
+    let bytes = shape.iter().fold(dtype.width(), |bytes, &size| bytes.saturating_mul(size));
+    ensure!(
+        bytes <= MOST_IMPLIED_BYTES.max(stored.saturating_mul(1000)),
+        "{} is over the limit of 256 MB for values that the file does not hold",
+        Type::fixed(dtype, shape)
+    );
+    Ok(())
+}
+
+/// A constant of `shape`, with the only element of `one` throughout.
+pub fn spread(one: &Constant, shape: &[usize]) -> Result<Constant> {
+    check_implied(one.dtype(), shape, 0)?;
+    Ok(one.strided(shape, |_| Layout::broadcast(&[], shape.len())))
+}
 
 /// Every tensor has a known rank.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

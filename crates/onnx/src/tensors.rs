@@ -7,9 +7,6 @@ use crate::elements::Element;
 use crate::external::Files;
 use crate::proto::{Sparse, TensorDef};
 
-/// A few bytes of a sparse tensor can ask for any size.
-const MOST_DENSIFIED_BYTES: usize = 1 << 30;
-
 fn checked_shape(dtype: DType, sizes: &[i64]) -> Result<Vec<usize>> {
     Type::new(dtype, sizes.iter().map(|&size| Dim::Fixed(size))).check()?;
     Ok(sizes.iter().map(|&size| size as usize).collect())
@@ -78,7 +75,7 @@ pub fn sparse(files: &mut Files, def: &Sparse) -> Result<Constant> {
     let (values, indices) = (part(&def.values)?, part(&def.indices)?);
     let (shape, width) = (checked_shape(values.dtype(), &def.shape)?, values.dtype().width());
     let count: usize = shape.iter().product();
-    ensure!(count * width <= MOST_DENSIFIED_BYTES, "made dense, it is over the limit of 1 GiB");
+    litesmith_ir::check_implied(values.dtype(), &shape, values.bytes().len())?;
     // An index is either flat, or a row of coordinates.
     let sizes = if indices.shape().len() == 1 { vec![count] } else { shape.clone() };
     ensure!(

@@ -1,7 +1,7 @@
 //! TensorFlow's element types, shapes and tensors in our terms.
 
 use litesmith_ir::{Constant, DType, Dim, Result, Storage, Tensor, Type, bail, ensure, error};
-use litesmith_kernels::strided::Layout;
+use litesmith_ir::{check_implied, spread};
 use litesmith_tensor::{Extents, Text};
 
 use crate::proto::{Shape, TensorProto, damaged};
@@ -125,8 +125,9 @@ pub fn constant(proto: &TensorProto, file: &Storage) -> Result<Constant> {
     if listed.len() <= 1 {
         bytes.resize(width, 0);
         let one = from_bytes(proto.dtype, &[], Storage::owned(bytes))?;
-        return Ok(one.strided(&shape, |_| Layout::broadcast(&[], shape.len())));
+        return spread(&one, &shape);
     }
+    check_implied(stored, &shape, bytes.len())?;
     bytes.extend(bytes[bytes.len() - width..].repeat(count - listed.len()));
     from_bytes(proto.dtype, &shape, Storage::owned(bytes))
 }

@@ -1,7 +1,10 @@
 //! Layers and functions that frameworks have whole and devices do not.
 
 use crate::ops::*;
-use crate::{Builder, DType, Result, Value, error};
+use crate::{Builder, DType, Result, Value, ensure, error};
+
+/// A filter that is computed, or empty, can state any number of them.
+const MOST_CHANNELS: usize = 1 << 24;
 
 impl Builder {
     /// Batch normalisation with known statistics, as one multiplication and one addition.
@@ -134,6 +137,7 @@ impl Builder {
         let channels = ty.shape.get(axis).and_then(|size| size.size());
         let channels =
             channels.ok_or_else(|| error!("the filter is {ty}, but needs a fixed size"))?;
+        ensure!(channels <= MOST_CHANNELS, "a layer is limited to {MOST_CHANNELS} channels");
         Ok(self.zeros(DType::F32, &[channels]))
     }
 

@@ -66,6 +66,9 @@ impl Convolution {
     }
 }
 
+/// Of a window that is spelled out, with ops for each tap.
+const MOST_TAPS: usize = 1 << 16;
+
 const SEQUENCE: [Option<usize>; 2] = [None, Some(0)];
 const PLANES: [Option<usize>; 2] = [Some(1), Some(2)];
 
@@ -150,6 +153,8 @@ impl Builder {
         fill: f64,
     ) -> Result<Vec<Value>> {
         how.check(self, input, size.len())?;
+        let count = size.iter().fold(1usize, |count, &size| count.saturating_mul(size));
+        ensure!(count <= MOST_TAPS, "a window of {count} is over the limit of {MOST_TAPS}");
         size.iter().enumerate().try_fold(vec![input], |seen, (axis, &size)| {
             Ok(seen
                 .into_iter()

@@ -1,7 +1,6 @@
 //! Reads the text form. Result types may be left out, as they are inferred.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use litesmith_kernels::strided::Layout;
 use litesmith_tensor::Storage;
 use rustc_hash::FxHashMap;
 
@@ -11,7 +10,7 @@ use crate::{
     Attachment, Builder, Constant, DType, Function, Module, Op, Result, Tensor, Text, Type, Value,
     Variable,
 };
-use crate::{bail, ensure, error, verify};
+use crate::{bail, ensure, error, spread, verify};
 
 /// `file` names the text in errors.
 pub fn parse(text: &str, file: &str) -> Result<Module> {
@@ -255,7 +254,7 @@ pub(crate) fn constant(s: &mut Scanner, ty: &Type, fill: &mut Fill) -> Result<Co
     };
     match Constant::from(values.cast(dtype)) {
         all if all.len() == shape.iter().product::<usize>() => Ok(all.reshaped(&shape)),
-        one if one.len() == 1 => Ok(one.strided(&shape, |_| Layout::broadcast(&[], shape.len()))),
+        one if one.len() == 1 => spread(&one, &shape),
         _ => Err(misfit()),
     }
 }

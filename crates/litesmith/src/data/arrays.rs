@@ -67,14 +67,17 @@ impl Arrays {
 fn archive(file: &Storage) -> io::Result<Vec<(String, io::Result<Constant>)>> {
     let damaged = || io::Error::other("it is damaged or cut short");
     let mut archive = ZipArchive::new(Cursor::new(&file[..])).map_err(|_| damaged())?;
-    let mut named = Vec::new();
+    let (mut named, mut room) = (Vec::new(), file.len() as u64);
     for index in 0..archive.len() {
         let mut entry = archive.by_index(index)?;
+        // Only entries that share their bytes could grow beyond deflate's factor of 1,032.
+        room = room.checked_sub(entry.compressed_size()).ok_or_else(damaged)?;
         let name = String::from_utf8_lossy(entry.name_raw()).into_owned();
         let Some(name) = name.strip_suffix(".npy") else { continue };
         let bytes = match (entry.compression(), entry.data_start()) {
             (CompressionMethod::Stored, Some(start)) => {
-                let bytes = file.part(start as usize..start.saturating_add(entry.size()) as usize);
+                let bytes = file
+                    .part(start as usize..start.saturating_add(entry.compressed_size()) as usize);
                 bytes
                     .filter(|bytes| bytes.checksum(CrcAlgorithm::Crc32IsoHdlc) == entry.crc32())
                     .ok_or_else(damaged)?

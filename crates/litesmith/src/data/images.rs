@@ -1,5 +1,6 @@
 //! JPEG and PNG files as a model's input.
 
+use std::io;
 use std::path::Path;
 
 use image::imageops::FilterType;
@@ -33,8 +34,22 @@ pub struct Images {
     pub describes_arrays: bool,
 }
 
+/// JPEG's own limit.
+const LONGEST_SIDE: u64 = 65_535;
+const MOST_PIXELS: u64 = 1 << 28;
+
+/// A few bytes of a file can state any size.
+fn check_size(width: u64, height: u64) -> io::Result<()> {
+    if width.max(height) > LONGEST_SIDE || width * height > MOST_PIXELS {
+        return Err(io::Error::other(format!("an image of {width} by {height} is over the limit")));
+    }
+    Ok(())
+}
+
 fn decode(path: &Path) -> ImageResult<DynamicImage> {
     let mut decoder = ImageReader::open(path)?.with_guessed_format()?.into_decoder()?;
+    let (width, height) = decoder.dimensions();
+    check_size(width.into(), height.into())?;
     let orientation = decoder.orientation()?;
     let mut image = DynamicImage::from_decoder(decoder)?;
     image.apply_orientation(orientation);
@@ -93,7 +108,17 @@ impl Images {
             .map(|(axis, own)| sizes[axis].size().map_or(own, |size| size as u32));
         let image = match self.fit {
             ImageFit::Stretch => image.resize_exact(width, height, FilterType::Triangle),
-            ImageFit::Crop => image.resize_to_fill(width, height, FilterType::Triangle),
+            ImageFit::Crop => {
+                let scaled = |own: u32, to: u32, from: u32| {
+                    u64::from(own) * u64::from(to) / u64::from(from.max(1))
+                };
+                let uncut_width = scaled(image.width(), height, image.height()).max(width.into());
+                let uncut_height = scaled(image.height(), width, image.width()).max(height.into());
+                check_size(uncut_width, uncut_height).map_err(|cause| {
+                    Diagnostic::unreadable(path, format!("it is too narrow to crop: {cause}"))
+                })?;
+                image.resize_to_fill(width, height, FilterType::Triangle)
+            }
         };
         let mut pixels = match channels {
             1 => image.into_luma8().into_raw(),

@@ -3,12 +3,30 @@
 use std::borrow::Cow;
 use std::io::{self, Cursor, Write};
 
-use litesmith_ir::{Constant, DType, Storage, Tensor, Text};
+use litesmith_ir::{Constant, DType, Storage, Tensor, Text, Type};
 use npyz::{Endianness, NpyHeader, Order, TypeChar, TypeStr};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
+/// NumPy itself reads no longer header, unless it is told to trust the file.
+const LONGEST_HEADER: usize = 10_000;
+
+/// The parser of headers allocates whatever length is stated, and each level of brackets
+/// multiplies its time. A plain array's header has two: the braces, and the shape's.
+fn check_header(file: &[u8]) -> io::Result<()> {
+    let header = match file.get(6..).unwrap_or_default() {
+        [1, _, a, b, rest @ ..] => rest.get(..u16::from_le_bytes([*a, *b]).into()),
+        [_, _, a, b, c, d, rest @ ..] => rest.get(..u32::from_le_bytes([*a, *b, *c, *d]) as usize),
+        _ => None,
+    };
+    let header = header.filter(|header| header.len() <= LONGEST_HEADER);
+    let header = header.ok_or_else(|| io::Error::other("its header is damaged or cut short"))?;
+    let brackets = header.iter().filter(|byte| b"{[(".contains(byte)).count();
+    if brackets > 2 { Err(unsupported("records".into())) } else { Ok(()) }
+}
+
 pub(super) fn array(file: &Storage) -> io::Result<Constant> {
+    check_header(file)?;
     let mut rest = &file[..];
     let header = NpyHeader::from_reader(&mut rest)?;
     let unsupported = || unsupported(header.dtype().descr());
@@ -31,6 +49,12 @@ fn unsupported(element: String) -> io::Error {
 pub fn from_numpy(element: &str, shape: &[usize], data: Storage) -> io::Result<Constant> {
     let unsupported = || unsupported(format!("'{element}'"));
     let element: TypeStr = element.parse().map_err(|_| unsupported())?;
+    // An array without elements can state any other sizes.
+    if shape.contains(&0) {
+        let checked = Type::fixed(DType::F32, shape).check().ok();
+        let sound = checked.filter(|()| shape.iter().all(|&size| i64::try_from(size).is_ok()));
+        sound.ok_or_else(|| io::Error::other("it is empty, and its other sizes are too large"))?;
+    }
     let family = match element.type_char() {
         TypeChar::Float => "f",
         TypeChar::Int => "i",

@@ -3,8 +3,7 @@
 
 use std::sync::OnceLock;
 
-use litesmith_ir::{Constant, DType, Dim, Result, Storage, Tensor, ensure, error};
-use litesmith_kernels::strided::Layout;
+use litesmith_ir::{Constant, DType, Dim, Result, Storage, Tensor, ensure, error, spread};
 use rayon::prelude::*;
 
 use super::{Element, Slot, Type};
@@ -59,8 +58,7 @@ impl Dense {
     /// [`Dense::values`] in the tensor's whole shape.
     pub fn constant(&self) -> Result<Constant> {
         let (values, shape) = (self.values()?, self.shape()?);
-        let spread = || values.strided(&shape, |_| Layout::broadcast(&[], shape.len()));
-        Ok(if values.shape() == shape { values.clone() } else { spread() })
+        if values.shape() == shape { Ok(values) } else { spread(&values, &shape) }
     }
 
     fn shape(&self) -> Result<Vec<usize>> {

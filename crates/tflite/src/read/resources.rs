@@ -6,13 +6,11 @@ use std::sync::Arc;
 
 use litesmith_ir::ops::{Form, IndexOf, Kept, Region, Setting};
 use litesmith_ir::{Constant, DType, Function, Module, Result, Tensor, Type};
-use litesmith_ir::{Value, Variable, bail, ensure, error};
-use litesmith_kernels::strided::Layout;
+use litesmith_ir::{MOST_IMPLIED_BYTES, Value, Variable, bail, ensure, error, spread};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::importer::{Importer, Item, Site};
 use super::model::{Model, Operator};
-use super::tensors::MOST_IMPLIED_BYTES;
 use crate::schema::builtins::*;
 
 #[derive(Default)]
@@ -54,14 +52,10 @@ fn zeros(model: &Model, subgraph: usize, tensor: usize) -> Result<(Constant, Typ
     let (ty, shape) = (model.type_of(graph, tensor)?, graph.tensors[tensor].stored_shape()?);
     let ty = ty.with_shape(shape.iter().map(|&size| size.into()));
     ty.check()?;
-    let bytes = shape.iter().product::<usize>() * ty.dtype.width();
-    ensure!(
-        ty.dtype.is_numeric() && bytes <= MOST_IMPLIED_BYTES,
-        "a variable cannot start as {ty}"
-    );
+    ensure!(ty.dtype.is_numeric(), "a variable cannot start as {ty}");
     let zero = ty.quantization.as_ref().map_or(0, |grid| grid.zero_points[0]);
     let zero = Constant::from(Tensor::from_i64s(ty.dtype, &[], &[zero.into()]));
-    Ok((zero.strided(&shape, |_| Layout::broadcast(&[], shape.len())), ty))
+    Ok((spread(&zero, &shape)?, ty))
 }
 
 impl Resources {

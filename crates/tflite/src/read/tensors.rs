@@ -7,16 +7,13 @@ use std::sync::Arc;
 
 use litesmith_ir::ops::{Setting, Settings};
 use litesmith_ir::{Constant, DType, Dim, Quantization, Result, Storage, Text, Type};
-use litesmith_ir::{bail, ensure, error};
+use litesmith_ir::{bail, check_implied, ensure, error};
 use rayon::prelude::*;
 
 use super::flat::{Table, damaged};
 use super::model::{Model, Subgraph, index};
 use crate::schema::{self, ELEMENTS, INDEX_VECTORS, tables};
 use crate::sparse;
-
-/// Bounds the zeros that a few bytes of a file can stand for.
-pub(super) const MOST_IMPLIED_BYTES: usize = 256 << 20;
 
 pub(super) struct Tensor<'a> {
     pub name: String,
@@ -198,8 +195,7 @@ impl Model<'_> {
                 }
                 (None, Some(bits)) => self.unpacked(tensor, bits, count),
                 (Some(layout), None) if ty.dtype.is_numeric() => {
-                    let most = MOST_IMPLIED_BYTES.max(stored.len().saturating_mul(1000));
-                    ensure!(count * width <= most, "the sparse {ty} is too large to expand");
+                    check_implied(ty.dtype, &shape, stored.len())?;
                     sparse::unpack(&stored, width, &shape, &layout).map(Storage::owned)
                 }
                 (Some(_), _) => bail!("a sparse {ty} is not supported"),
