@@ -1,6 +1,7 @@
 """Small files that stand for far more than they hold are refused at once, or cost little."""
 
 import struct
+import subprocess
 import zipfile
 import zlib
 from pathlib import Path
@@ -10,7 +11,7 @@ import onnx
 import pytest
 import tensorflow as tf
 from onnx_support import MODEL, Graph, x
-from support import litesmith, refusal
+from support import BINARY, litesmith, refusal
 
 IMPLIED = "over the limit of 256 MB for values that the file does not hold"
 
@@ -84,6 +85,15 @@ def test_a_window_with_a_million_taps():
     graph = patches.get_concrete_function(tf.TensorSpec(whole)).graph.as_graph_def()
     Path("m.pb").write_bytes(graph.SerializeToString())
     assert "a window of 1048576 is over the limit" in refusal(model="m.pb")
+
+
+@pytest.mark.parametrize("code", ["RESHAPE", "ADD"])
+@pytest.mark.parametrize("omitted", ["[]", "[0]"])
+def test_a_kept_operator_without_its_inputs_is_no_panic(code, omitted):
+    form = f'{{code = "{code}", version = 1, omitted = {omitted}}}'
+    write_ir(f"%k = kept {{form = {form}, results = [f32[3]]}} %y = add %x, %k return %y")
+    done = subprocess.run([BINARY, "convert", "m.ir", "-o", "m.tflite"], capture_output=True)
+    assert done.returncode in (0, 1) and b"panicked" not in done.stderr
 
 
 def npy(shape, length=None):

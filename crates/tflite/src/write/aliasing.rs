@@ -96,8 +96,12 @@ impl Subgraph {
         let mut hazards = Vec::new();
         for (place, operator) in operators.iter().enumerate() {
             let Some(result) = sharing(operator) else { continue };
+            // An operator that was kept from a damaged file may lack any of its inputs.
+            let first = |count| {
+                operator.inputs.iter().take(count).filter_map(|&input| usize::try_from(input).ok())
+            };
             if VIEWS.contains(&operator.code.0) {
-                let input = operator.inputs[0] as usize;
+                let Some(input) = first(1).next() else { continue };
                 let own = (borrows[input] && readers[input] > 1).then_some(needed_until[input]);
                 (borrows[result], contested[result]) = (lends(input), own.max(contested[input]));
             } else if OVERWRITERS.contains(&operator.code.0) {
@@ -106,7 +110,7 @@ impl Subgraph {
                 });
                 // XNNPACK changes the order of operators, but also takes over these.
                 let keeps_order = matches!(ty.dtype, DType::F32 | DType::I8 | DType::U8);
-                for input in operator.inputs.iter().take(2).map(|&input| input as usize) {
+                for input in first(2) {
                     if size(input)
                         .zip(size(result))
                         .is_none_or(|(own, made)| own == made && own > 1)
