@@ -1,6 +1,7 @@
 """Models that are objects of a framework, which also gives the expected values."""
 
 import os
+from collections import OrderedDict
 from pathlib import Path
 
 import jax
@@ -50,13 +51,24 @@ def test_keras_model_with_nested_edges(k, is_custom):
     assert_same(converted(model)(z=X, a=Y), {"output_0": outputs[0], "output_1": outputs[1]})
 
 
+@pytest.mark.parametrize("is_custom", [False, True])
+def test_ordered_dicts_keep_their_keys(is_custom):
+    z, a = keras.Input((4,), name="z"), keras.Input((4,), name="a")
+    inner = keras.layers.Lambda(lambda x: x * x) if is_custom else keras.layers.Dense(4)
+    model = keras.Model(OrderedDict(z=z, a=a), OrderedDict(y=inner(z), c=keras.layers.ReLU()(a)))
+    assert_same(converted(model)(z=X, a=-X), dict(model(OrderedDict(z=X, a=-X))))
+
+
 def test_a_layer_that_only_looks_built_in_is_traced():
     class Dense(keras.layers.Dense):
         def call(self, x):
             return -super().call(x)
 
+    def gelu(x):
+        return x + 1
+
     patched = keras.layers.Dense(2)
-    for layer in [Dense(2), keras.layers.Dense(2, activation=lambda x: x + 1), patched]:
+    for layer in [Dense(2), keras.layers.Dense(2, activation=gelu), patched]:
         model = keras.Sequential([keras.Input((4,), name="x"), layer])
         patched.call = lambda x, training=None: x[:, :2] * 3
         assert_same(converted(model)(x=X), {"output_0": model(X)})
@@ -226,3 +238,10 @@ def test_pytorch_module():
     inputs = {name: values.pop(name) for name in ["image", "token"]}
     assert_same(Converted("float.tflite")(**inputs), values)
     assert_same(Converted("int8.tflite")(**inputs), values, tolerance=0.03)
+
+
+def test_built_in_layers_need_no_tracing(monkeypatch):
+    monkeypatch.delattr(tf.saved_model, "save")
+    layers = [keras.layers.LSTM(3), keras.layers.Dense(2, "gelu"), keras.layers.Activation("relu")]
+    model, x = keras.Sequential([keras.Input((3, 4), name="x"), *layers]), X[np.newaxis]
+    assert_same(converted(model)(x=x), {"output_0": model(x)})

@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
+from inspect import isroutine
 from pathlib import Path
 from typing import Any
 
@@ -59,9 +60,10 @@ def _symbolic_outputs(model: Any) -> Any:
 
 
 def _saves(model: Any, folder: Path) -> bool:
-    """A file has no place for code: a layer of the user's own, or one whose `call` was replaced."""
+    """A file has no place for the user's code, and would take their `gelu` for Keras's."""
     for layer in model._flatten_layers():
-        if not type(layer).__module__.startswith("keras.") or "call" in vars(layer):
+        code = [type(layer), *filter(isroutine, vars(layer).values())]
+        if not all(str(each.__module__).startswith("keras.") for each in code):
             return False
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -87,14 +89,13 @@ def _packed(model: Any, examples: Any, tensors: list[Any]) -> Any:
         return dict(zip(examples, tensors, strict=True))
     if not _symbolic_inputs(model):
         return tensors[0] if len(tensors) == 1 else tensors
-    remaining = iter(tensors)
+    by_symbol = dict(zip(map(id, model.inputs), tensors, strict=True))
 
     def filled(tree: Any) -> Any:
         if isinstance(tree, Mapping):
-            return {key: filled(tree[key]) for key in sorted(tree)}
-        return (
-            [filled(each) for each in tree] if isinstance(tree, list | tuple) else next(remaining)
-        )
+            return type(tree)((key, filled(tree[key])) for key in tree)  # type: ignore[call-arg]
+        is_list = isinstance(tree, list | tuple)
+        return [filled(each) for each in tree] if is_list else by_symbol[id(tree)]
 
     return filled(getattr(model, "input", model.inputs[0]))
 
