@@ -30,13 +30,14 @@ def _on_model(
 
     given = {name: value for name, value in options.items() if value is not None}
     statistics = several(given.pop("statistics", []))
-    files = [each for each in statistics if not isinstance(each, Statistics)]
-    measured = [each for each in statistics if isinstance(each, Statistics)]
-    with scratch() if measured else nullcontext() as folder:
-        if folder:
-            files.append(folder / "statistics.json")
-            sum(measured[1:], measured[0]).save(files[-1])
-        given["statistics"] = files
+    has_objects = any(isinstance(each, Statistics) for each in statistics)
+    with scratch() if has_objects else nullcontext() as folder:
+        # The library merges the files.
+        for index, each in enumerate(statistics):
+            if folder and isinstance(each, Statistics):
+                statistics[index] = folder / f"statistics-{index}.json"
+                each.save(statistics[index])
+        given["statistics"] = statistics
         return with_file(model, examples, attempt)
 
 
